@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint benchmark
+
+setup: .venv/installed
+	@scripts/system-packages.sh
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/ns-train tensorf-vm --max-num-iterations 2000
+
+test: setup
+	@scripts/system-packages.sh --with-browser
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# make benchmark DATA=path/to/scenes [ONLY="lego mic"]
+benchmark: setup
+	$(BIN)/python -m benchmarks --data "$(or $(DATA),$(error Name the folder of scenes: make benchmark DATA=...))" \
+		$(if $(ONLY),--only $(ONLY))
