@@ -1,0 +1,45 @@
+"""Learning-rate schedules that stretch to the length of the run."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import tyro
+from nerfstudio.engine.schedulers import Scheduler, SchedulerConfig
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+
+
+@dataclass
+class CosineScheduleConfig(SchedulerConfig):
+    """A linear warm-up, then half a cosine down to a fraction of the rate."""
+
+    _target: type = field(default_factory=lambda: CosineSchedule)
+    warmup: float = 0.0
+    """Fraction of the run over which the rate rises to its full value."""
+    final: float = 0.05
+    """Fraction of the rate that is left at the end of the run."""
+    planned_steps: tyro.conf.Suppress[int] = 1
+    """Length of the run, which the trainer fills in."""
+
+    def rate_factor(self, step: int) -> float:
+        """The fraction of the full rate at a step.
+
+        A Python float: a numpy scalar would end up in the checkpoint, which `weights_only` then refuses.
+        """
+        warmup_steps = self.warmup * self.planned_steps
+        if step < warmup_steps:
+            return min((step + 1) / warmup_steps, 1.0)
+        progress = min((step - warmup_steps) / max(self.planned_steps - warmup_steps, 1), 1.0)
+        return self.final + (1 - self.final) * (1 + math.cos(math.pi * progress)) / 2
+
+
+class CosineSchedule(Scheduler):
+    """Adapts the schedule to nerfstudio's optimizers."""
+
+    config: CosineScheduleConfig
+
+    def get_scheduler(self, optimizer: Optimizer, lr_init: float) -> LambdaLR:
+        # LambdaLR saves the attributes of any callable but a plain function, and the config must stay out of the state.
+        return LambdaLR(optimizer, lambda step: self.config.rate_factor(step))

@@ -1,0 +1,267 @@
+"""nerfstudio's training loop, made safe to stop at any moment and to resume exactly."""
+
+from __future__ import annotations
+
+import copy
+import shlex
+import signal
+import time
+import zlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import yaml
+from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
+from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
+from nerfstudio.engine.optimizers import Optimizers
+from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer, TrainerConfig
+
+from core_ns.checkpoint import atomic_write, require_entries, write_checkpoint
+from core_ns.errors import UserError
+from core_ns.interrupts import StopRequest
+from core_ns.pipeline import FastPipeline
+from core_ns.progress import TrainingProgress, say
+from core_ns.resume import describe_run, settle_config
+from core_ns.schedules import CosineScheduleConfig
+
+# Reading the loss waits for the GPU, so it is summed there and read only this often.
+STEPS_PER_LOSS_CHECK = 25
+
+
+@dataclass
+class FastTrainerConfig(TrainerConfig):
+    """Train, with checkpoints that --load-dir alone resumes."""
+
+    _target: type = field(default_factory=lambda: FastTrainer)
+    machine: MachineConfig = field(
+        default_factory=lambda: MachineConfig(device_type="cuda" if torch.cuda.is_available() else "cpu")
+    )
+    """The device is CUDA where it works, and else the CPU."""
+    logging: LoggingConfig = field(
+        default_factory=lambda: LoggingConfig(local_writer=LocalWriterConfig(enable=False), profiler="none")
+    )
+    """nerfstudio's table of timings is off, in favour of one line of progress."""
+    viewer: ViewerConfig = field(default_factory=lambda: ViewerConfig(websocket_host="127.0.0.1"))
+    """The viewer has no login, so only this machine can reach it."""
+    vis: Literal[
+        "viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet", "viewer_legacy"
+    ] = "viewer"
+    """Which visualizer to use."""
+    steps_per_save: int = 0
+    """Also save after every so many steps; 0 saves by the clock alone."""
+    seconds_per_save: float = 60.0
+    """Seconds of training between checkpoints."""
+
+    def print_to_terminal(self) -> None:
+        """Print nothing: a checkpoint may yet change the settings, and config.yml lists them all."""
+
+    def save_config(self) -> None:
+        """Only check the flags, before ns-train starts any process.
+
+        The trainer writes config.yml once the capture and the checkpoint are accepted, so that a refused command
+        neither leaves a run folder nor spoils one.
+        """
+        self.check_flags()
+
+    def check_flags(self) -> None:
+        """Refuse what nerfstudio offers and our methods cannot do."""
+        if self.machine.num_devices * self.machine.num_machines != 1:
+            raise UserError(f"{self.method_name} trains on one device: leave out the --machine.num-* flags.")
+        if self.machine.device_type == "cuda" and not torch.cuda.is_available():
+            raise UserError("PyTorch finds no usable CUDA device. Leave out --machine.device-type to train on the CPU.")
+        if self.mixed_precision or self.use_grad_scaler or set(self.gradient_accumulation_steps.values()) - {1}:
+            raise UserError(
+                f"{self.method_name} keeps its own float32 gradients: leave out --mixed-precision, --use-grad-scaler "
+                "and --gradient-accumulation-steps."
+            )
+        if self.max_num_iterations < 1:
+            raise UserError("--max-num-iterations must be at least 1.")
+
+
+class FastTrainer(Trainer):
+    """Runs the stock loop up to the planned last step, and saves only whole, healthy states."""
+
+    config: FastTrainerConfig
+    pipeline: FastPipeline
+
+    def __init__(self, config: FastTrainerConfig, local_rank: int = 0, world_size: int = 1) -> None:
+        if world_size > 1:
+            raise UserError(f"{config.method_name} trains on one device.")
+        config.check_flags()
+        self._resumed = settle_config(config)
+        # Copied now, because building the pipeline writes into the config.
+        self._config_to_save = copy.deepcopy(config)
+        if config.viewer.websocket_port is None:
+            # nerfstudio's search for a port binds all interfaces; viser tries the next port on the chosen host.
+            config.viewer.websocket_port = config.viewer.websocket_port_default
+        super().__init__(config, local_rank, world_size)
+
+        self._steps_done = 0
+        self._stop_request = StopRequest()
+        self._shut_down = False
+        self._progress = TrainingProgress(config.max_num_iterations)
+        self._loss_sum = torch.zeros((), device=self.device)
+        self._last_saved: tuple[int, Path] | None = None
+        # The first step is saved at once, so that the new run folder can always be resumed.
+        self._next_save_time = time.monotonic()
+
+    @property
+    def finished(self) -> bool:
+        """Whether every planned step is done."""
+        return self._steps_done >= self.config.max_num_iterations
+
+    @property
+    def stop_training(self) -> bool:
+        """Read by the stock loop, which would otherwise add a whole run's steps to a resumed one."""
+        return self.finished or self._asked_to_stop
+
+    @stop_training.setter
+    def stop_training(self, stop: bool) -> None:
+        self._shut_down = stop
+
+    @property
+    def _asked_to_stop(self) -> bool:
+        return self._shut_down or self._stop_request.signal_number is not None
+
+    def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
+        from core_ns.kernels.launch import describe_backend  # imports Numba, which registration must not
+
+        try:
+            say(f"Training on {self.device}: {describe_backend(torch.device(self.device))}")
+            super().setup(test_mode)
+        except KeyboardInterrupt:
+            raise SystemExit(128 + signal.SIGINT) from None
+        self.callbacks = [
+            TrainingCallback([TrainingCallbackLocation.BEFORE_TRAIN_ITERATION], self._seed_step),
+            *self.callbacks,
+            TrainingCallback([TrainingCallbackLocation.AFTER_TRAIN_ITERATION], self._complete_step),
+        ]
+        if self.viewer_state is not None and self.config.is_viewer_enabled():
+            say(f"Viewer at http://{self.config.viewer.websocket_host}:{self.viewer_state.viser_server.get_port()}")
+
+    def setup_optimizers(self) -> Optimizers:
+        """Build the optimizers and resume. This is the only hook between building the model and showing it."""
+        groups = {name: dict(group) for name, group in self.config.optimizers.items()}
+        for group in groups.values():
+            if isinstance(group["scheduler"], CosineScheduleConfig):
+                group["scheduler"] = replace(group["scheduler"], planned_steps=self.config.max_num_iterations)
+        optimizers = Optimizers(groups, self.pipeline.get_param_groups())
+        if self._resumed is not None:
+            self._restore(self._resumed, optimizers)
+            self._resumed = None
+        self._write_config(load_step=None)
+        return optimizers
+
+    def _load_checkpoint(self) -> None:
+        """Done in `setup_optimizers`, before the viewer's thread can render a half-loaded model."""
+
+    def _restore(self, checkpoint: dict[str, Any], optimizers: Optimizers) -> None:
+        self.pipeline.load_pipeline(checkpoint["pipeline"], checkpoint["step"])
+        self._start_step = self._steps_done = checkpoint["step"] + 1
+        if self.finished:
+            say(f"The run has already finished its {self._steps_done} steps, so there is nothing left to train.")
+            return
+        require_entries(checkpoint, "optimizers", "schedulers", "datamanager")
+        require_entries(checkpoint["optimizers"], *optimizers.optimizers)
+        optimizers.load_optimizers(checkpoint["optimizers"])
+        if self.config.load_scheduler:
+            optimizers.load_schedulers(checkpoint["schedulers"])
+        self.pipeline.datamanager.load_training_state(checkpoint["datamanager"])
+
+    def train(self) -> None:
+        try:
+            with self._stop_request.listening():
+                super().train()
+        except UserError:
+            if self._last_saved is not None:
+                say(f"The last good checkpoint is {self._last_saved[1]}")
+            raise
+        finally:
+            self._progress.close()
+
+    def train_iteration(self, step: int) -> TRAIN_INTERATION_OUTPUT:
+        loss, loss_dict, metrics_dict = super().train_iteration(step)
+        # The stock loop holds these through the next step. A graph kept alive so would remember the old shape of
+        # a parameter that is resized in place.
+        loss, loss_dict, metrics_dict = loss.detach(), _detached(loss_dict), _detached(metrics_dict)
+        self._loss_sum += loss
+        self._progress.update(step + 1, metrics_dict.get("psnr"))
+        return loss, loss_dict, metrics_dict
+
+    def _seed_step(self, step: int) -> None:
+        """Make a step's random numbers independent of where the run was started."""
+        seed = zlib.crc32(f"{self.config.machine.seed} {self.local_rank} {step}".encode())
+        if self.device == "cpu":
+            torch.default_generator.manual_seed(seed)  # torch.manual_seed also queues a call for every absent device
+        else:
+            torch.manual_seed(seed)
+
+    def _complete_step(self, step: int) -> None:
+        self._steps_done = step + 1
+        if step % STEPS_PER_LOSS_CHECK == 0:
+            self._check_loss()
+        if time.monotonic() >= self._next_save_time:
+            self.save_checkpoint(step)
+
+    def _check_loss(self) -> None:
+        if not self._loss_sum.isfinite():
+            raise UserError(
+                f"The loss turned NaN or infinite by step {self._steps_done}. The likely cause is a learning rate or "
+                "a loss weight that is too high: start a new run with a lower --optimizers.*.optimizer.lr."
+            )
+
+    def save_checkpoint(self, step: int) -> None:
+        """Save the state after `step`, unless it is unhealthy or saved already."""
+        if self._last_saved is not None and self._last_saved[0] == step:
+            return
+        self._check_loss()
+        self.pipeline.model.check_health()
+        state = {
+            "step": step,
+            "pipeline": self.pipeline.checkpoint_state(self.finished),
+            **describe_run(self._config_to_save),
+        }
+        if not self.finished:
+            state["optimizers"] = {name: part.state_dict() for name, part in self.optimizers.optimizers.items()}
+            state["schedulers"] = {name: part.state_dict() for name, part in self.optimizers.schedulers.items()}
+            state["datamanager"] = self.pipeline.datamanager.training_state()
+        path = write_checkpoint(self.checkpoint_dir, state, keep_others=not self.config.save_only_latest_checkpoint)
+        self._last_saved = step, path
+        self._next_save_time = time.monotonic() + self.config.seconds_per_save
+
+    def _write_config(self, load_step: int | None) -> None:
+        self._config_to_save.load_step = load_step
+        with atomic_write(self.base_dir / "config.yml", scratch=self.base_dir / "config.partial") as file:
+            file.write(yaml.dump(self._config_to_save).encode())
+
+    def _after_train(self) -> None:
+        self._progress.close()
+        if self._steps_done:
+            self.step = self._steps_done - 1  # the stock loop has counted one further before it stops
+            self.save_checkpoint(self.step)
+            # Told the step, nerfstudio's commands do not list the folder, where any stray file would crash them.
+            self._write_config(load_step=self.step)
+        if self.finished:
+            super()._after_train()
+            say(f"Score it with: {shlex.join(['ns-eval', '--load-config', str(self.base_dir / 'config.yml')])}")
+            return
+        if self._steps_done:
+            command = shlex.join(["ns-train", str(self.config.method_name), "--load-dir", str(self.base_dir)])
+            say(f"Stopped and saved after {self._steps_done} steps. Go on with: {command}")
+        if self._stop_request.signal_number is not None:
+            raise SystemExit(128 + self._stop_request.signal_number)
+
+    def _train_complete_viewer(self) -> None:
+        """Keep the viewer open as the stock trainer does, but end without a traceback."""
+        if self.viewer_state is None:
+            return
+        self.viewer_state.training_complete()
+        say("The viewer stays open. Press Ctrl-C to quit.")
+        while not self._asked_to_stop:
+            time.sleep(0.05)
+
+
+def _detached(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.detach() if isinstance(value, torch.Tensor) else value for name, value in values.items()}
