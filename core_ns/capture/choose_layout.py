@@ -1,0 +1,77 @@
+"""Chooses the scene space from the cameras, sparse points, depth bounds and alpha."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+
+from core_ns.capture.forward import fit_forward_layout, suits_forward_layout
+from core_ns.capture.images import shows_isolated_object
+from core_ns.capture.poses import Array, find_strays
+from core_ns.capture.rig import Rig
+from core_ns.capture.subject import MIN_POINTS, Box, box_around_subject, cube_in_focus, guess_points, nearest_content
+from core_ns.errors import UserError
+from core_ns.layout import SceneLayout
+
+NEAR_SHARE = 0.4
+"""The part of the way to the nearest known content that is left empty: floaters gather there."""
+
+
+def choose_layout(
+    outputs: DataparserOutputs,
+    has_alpha: bool,
+    kind: Literal["auto", "box", "contract", "forward"] = "auto",
+    scale: float = 1.0,
+) -> SceneLayout:
+    """The layout for the training `outputs` of any dataparser.
+
+    `scale` enlarges the region. For `forward` it widens the frustum and brings its near plane closer.
+    """
+    if not 0 < scale < np.inf:
+        raise UserError(f"--pipeline.datamanager.scene-scale must be above 0, not {scale:g}.")
+    kept = np.flatnonzero(~find_strays(Rig.from_cameras(outputs.cameras).origins))
+    cameras, images = outputs.cameras[torch.from_numpy(kept)], [outputs.image_filenames[i] for i in kept]
+    rig = Rig.from_cameras(cameras)
+
+    if kind in ("auto", "box") and has_alpha and shows_isolated_object(images):
+        kind = "box"
+        if cube := cube_in_focus(rig):
+            low, high = outputs.scene_box.aabb.double().numpy()
+            cube = cube.snapped_to(Box((low + high) / 2, (high - low) / 2, np.eye(3)))
+            return _box_layout("box", cube, scale, near=0.1 * cube.reach)
+
+    bounds = outputs.metadata["depth_bounds"].double().numpy()[kept] if "depth_bounds" in outputs.metadata else None
+    points = _sparse_points(outputs)
+    if len(points) < MIN_POINTS:
+        points = guess_points(rig, bounds)
+
+    if kind in ("auto", "forward"):
+        nearest_depths = nearest_content(rig, points, along_axis=True) if bounds is None else bounds[:, 0]
+        layout = fit_forward_layout(cameras, nearest_depths, scale)
+        if kind == "forward":
+            if layout is None:
+                raise UserError(
+                    "These cameras do not all face the scene from one side, so a forward-facing space cannot hold "
+                    "what they see. Use --pipeline.datamanager.scene-space contract."
+                )
+            return layout
+        # The choice must not change with `scale`.
+        if layout and (unscaled := fit_forward_layout(cameras, nearest_depths, 1)):
+            if suits_forward_layout(rig, unscaled):
+                return layout
+
+    near = NEAR_SHARE * float(np.quantile(nearest_content(rig, points, along_axis=False), 0.05))
+    return _box_layout("box" if kind == "box" else "contract", box_around_subject(rig, points), scale, near)
+
+
+def _sparse_points(outputs: DataparserOutputs) -> Array:
+    points = outputs.metadata.get("points3D_xyz", torch.zeros(0, 3)).double().numpy()
+    return points[np.isfinite(points).all(axis=-1)]
+
+
+def _box_layout(kind: Literal["box", "contract"], box: Box, scale: float, near: float) -> SceneLayout:
+    extent = scale * box.half_size
+    linear = box.axes / extent[:, None]
+    to_canonical = np.column_stack([linear, -linear @ box.center])
+    return SceneLayout(kind, torch.from_numpy(to_canonical).float(), torch.from_numpy(extent).float(), near)

@@ -1,0 +1,101 @@
+"""Finds the files that a capture names, and reports the ones that cannot be read."""
+
+import os
+import re
+import struct
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from core_ns.errors import UserError
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
+REDUCED_FOLDER = re.compile(r"(.+)_([1-9]\d*)")
+
+# What the readers of JSON, images, arrays and COLMAP models raise on a damaged file.
+READ_ERRORS = (OSError, ValueError, TypeError, LookupError, EOFError, SyntaxError, OverflowError, struct.error)
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Turns a failure to read `path` into a message that names it."""
+    try:
+        yield
+    except READ_ERRORS as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise UserError(f"{path} cannot be read as {what}: {cause}") from None
+
+
+def list_images(folder: Path) -> list[Path]:
+    """The images in `folder` by name, without the hidden files that operating systems leave there."""
+    return sorted(
+        (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")),
+        key=lambda path: path.name,
+    )
+
+
+def reduction_of(folder: Path) -> int:
+    """4 for a folder named like `images_4`, else 1."""
+    match = REDUCED_FOLDER.fullmatch(folder.name)
+    return int(match[2]) if match else 1
+
+
+def _fold(name: str) -> str:
+    # Windows and macOS ignore case, and macOS stores accents as separate characters.
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class FileFinder:
+    """Resolves paths as they were written on any system. Each folder is listed once, so a lookup takes fixed time."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._entries: dict[Path, dict[str, Path]] = {}
+        self._reduced: dict[Path, dict[str, list[Path]]] = {}
+
+    def find(self, written: str) -> Path | None:
+        """The file that `written` means, or None."""
+        path = PurePosixPath(written.replace("\\", "/"))
+        if not (path.is_absolute() or re.match(r"[A-Za-z]:/", str(path))):
+            return self._find_below(self.root, path.parts)
+        if Path(path).is_file():
+            return Path(path)
+        # The capture was moved since the path was written: its end still holds.
+        tails = (self._find_below(self.root, path.parts[start:]) for start in range(1, len(path.parts)))
+        return next(filter(None, tails), None)
+
+    def folders(self, parent: Path, name: str) -> list[Path]:
+        """The folder `name`, then its reduced copies (`name_2`, `name_4`, ...) from the largest images down."""
+        if name == "..":
+            return [parent / name]
+        entries = self._list(parent)
+        own = entries.get(name) or entries.get(_fold(name))
+        return [folder for folder in (own, *self._reduced[parent].get(_fold(name), [])) if folder and folder.is_dir()]
+
+    def _find_below(self, folder: Path, parts: tuple[str, ...]) -> Path | None:
+        if not parts:
+            return None
+        if len(parts) > 1:
+            found = (self._find_below(child, parts[1:]) for child in self.folders(folder, parts[0]))
+            return next(filter(None, found), None)
+        name, entries = parts[0], self._list(folder)
+        stem, suffix = os.path.splitext(name)
+        # Reduced copies and masks are often PNG files where the photos are JPEG.
+        stems = (name, stem) if suffix.lower() in IMAGE_SUFFIXES else (name,)
+        for candidate in (name, *(stem + suffix for stem in stems for suffix in IMAGE_SUFFIXES)):
+            path = entries.get(candidate) or entries.get(_fold(candidate))
+            if path and path.is_file():
+                return path
+        return None
+
+    def _list(self, folder: Path) -> dict[str, Path]:
+        if folder not in self._entries:
+            with reading(folder, "a folder"):
+                paths = sorted(folder.iterdir())
+            self._entries[folder] = {_fold(path.name): path for path in paths} | {path.name: path for path in paths}
+            self._reduced[folder] = {}
+            for path in sorted(paths, key=reduction_of):
+                if match := REDUCED_FOLDER.fullmatch(path.name):
+                    self._reduced[folder].setdefault(_fold(match[1]), []).append(path)
+        return self._entries[folder]

@@ -1,0 +1,109 @@
+"""Reads photos and masks. Pixels are taken as stored: like COLMAP and nerfstudio, this ignores EXIF rotation."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from core_ns.capture.files import reading
+from core_ns.errors import UserError
+
+Size = tuple[int, int]
+"""Width and height in pixels."""
+Item = TypeVar("Item")
+
+END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+NUM_ALPHA_PROBES = 8
+
+
+def spread_evenly(items: Sequence[Item], count: int) -> list[Item]:
+    """At most `count` of `items`, at even steps."""
+    return list(items[:: max(1, -(-len(items) // count))])
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Image.Image]:
+    with reading(path, "an image"):
+        try:
+            with Image.open(path) as image:
+                yield image
+        except Image.DecompressionBombError as error:
+            raise ValueError(error) from None
+
+
+def read_size(path: Path) -> Size:
+    """The size from the header. A file that was cut short is refused here, though it may be decoded much later."""
+    with _open(path) as image, path.open("rb") as file:
+        marker = END_MARKERS.get(image.format or "", b"")
+        file.seek(-len(marker), os.SEEK_END)
+        # Phones append data to whole photos, so only decoding tells whether an unusual ending is damage.
+        if file.read() != marker:
+            image.load()
+        return image.size
+
+
+def require_same_shape(path: Path, size: Size, expected: Size, owner: str) -> None:
+    """Refuses `size` unless it is `expected` at some scale, give or take the rounding of both sides."""
+
+    def fits(width: int, height: int) -> bool:
+        aspect = expected[1] / expected[0]
+        return abs(width * aspect - height) <= 1 + aspect + 0.005 * height
+
+    if not fits(*size):
+        cause = "rotated" if fits(*size[::-1]) else "cropped or replaced"
+        raise UserError(
+            f"{path} is {size[0]}x{size[1]}, but {owner} is {expected[0]}x{expected[1]}. It seems to have been {cause}."
+        )
+
+
+def read_pixels(path: Path, size: Size | None = None, mode: str = "RGB") -> NDArray[np.uint8]:
+    """The image in Pillow's `mode` with 8 bits a channel and straight alpha, averaged down to `size`."""
+    with _open(path) as image:
+        size = size or image.size
+        require_same_shape(path, image.size, size, "its camera")
+        # JPEG decodes several times faster at a half, a quarter or an eighth of its size.
+        draft = image.draft(None, size)
+        if image.mode.startswith("I"):
+            # Pillow would clip 16-bit grey, not scale it.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data and mode != "RGBA":
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert(mode)
+        return np.array(image.resize(size, Image.Resampling.BOX, box=draft[1] if draft else None))
+
+
+def read_mask(path: Path, size: Size) -> NDArray[np.bool_]:
+    """True where the mask is neither black nor transparent."""
+    with _open(path) as image:
+        require_same_shape(path, image.size, size, "its photo")
+        if image.mode.startswith("I"):
+            levels = np.asarray(image)
+        else:
+            levels = np.asarray(image.convert("RGBA").convert("LA")).min(axis=-1)
+    # Half of the highest level serves masks of 0 and 1, masks of 0 and 255, and the ringing of JPEG masks.
+    kept = Image.fromarray((levels > levels.max() / 2).astype(np.uint8) * 255)
+    # A reduced pixel that mixes in anything masked is masked too.
+    return np.asarray(kept.resize(size, Image.Resampling.BOX)) == 255
+
+
+def _alpha_channels(paths: Sequence[Path]) -> Iterator[NDArray[np.uint8]]:
+    for path in spread_evenly(paths, NUM_ALPHA_PROBES):
+        with _open(path) as image:
+            if image.has_transparency_data:
+                yield np.asarray(image.convert("RGBA").getchannel("A"))
+
+
+def has_transparency(paths: Sequence[Path]) -> bool:
+    """Whether a sample of the images has transparent areas. Many programs write an alpha channel that is opaque."""
+    return any((alpha < 128).mean() > 1e-3 for alpha in _alpha_channels(paths))
+
+
+def shows_isolated_object(paths: Sequence[Path]) -> bool:
+    """Whether the images' borders are mostly transparent. They are not where only the sky was cut away."""
+    borders = [np.concatenate([alpha[0], alpha[-1], alpha[:, 0], alpha[:, -1]]) for alpha in _alpha_channels(paths)]
+    return bool(borders) and bool(np.concatenate(borders).mean() < 0.35 * 255)

@@ -1,0 +1,124 @@
+"""Turns a capture into what nerfstudio expects of a dataparser."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from nerfstudio.data.scene_box import SceneBox
+from torch import Tensor
+
+from core_ns.capture.frame import choose_frame
+from core_ns.capture.images import has_transparency
+from core_ns.capture.lens import Lens
+from core_ns.capture.poses import Array, find_strays
+from core_ns.capture.rig import Rig
+from core_ns.capture.split import assign_splits, select_split
+from core_ns.capture.views import MIN_VIEWS, Capture, View
+from core_ns.errors import UserError
+
+
+@dataclass
+class CaptureOutputs(DataparserOutputs):
+    """Outputs whose transform is in double precision, as a scene far from the origin needs."""
+
+    def transform_poses_to_original_space(
+        self, poses: Tensor, camera_convention: Literal["opengl", "opencv"] = "opencv"
+    ) -> Tensor:
+        """Returns `poses` [N, 3, 4] in the input's frame, in double precision."""
+        return super().transform_poses_to_original_space(poses.double(), camera_convention)
+
+
+def make_cameras(poses: Array, lenses: list[Lens]) -> Cameras:
+    """nerfstudio's cameras for `poses` [N, 3, 4]."""
+    fx, fy, cx, cy = torch.tensor([[[lens.fx], [lens.fy], [lens.cx], [lens.cy]] for lens in lenses]).float().unbind(1)
+    width, height = torch.tensor([lens.size for lens in lenses])[..., None].unbind(1)
+    distortion = torch.tensor([lens.distortion for lens in lenses])
+    types = [lens.camera_type for lens in lenses]
+    return Cameras(torch.from_numpy(poses).float(), fx, fy, cx, cy, width, height, distortion, types, metadata={})
+
+
+class PreparedCapture:
+    """A capture with its split and frame decided."""
+
+    def __init__(self, capture: Capture, eval_interval: int, train_on_all: bool) -> None:
+        self.capture = capture
+        views = assign_splits(capture.views, eval_interval, train_on_all)
+        _require_enough_views(capture, views)
+        # Strays go after the split, so that one bad pose does not change which other views are held out.
+        is_stray = find_strays(_poses(views)[:, :, 3])
+        self.strays = [view for view, stray in zip(views, is_stray, strict=True) if stray]
+        self.views = [view for view, stray in zip(views, is_stray, strict=True) if not stray]
+        _require_enough_views(capture, self.views)
+        self.points = capture.points and capture.points.without_strays()
+
+        poses = _poses(self.views)
+        rig = replace(Rig.from_cameras(make_cameras(poses, [view.lens for view in self.views])), poses=poses)
+        if np.ptp(rig.origins, axis=0).max() <= 1e-12 * np.abs(rig.origins).max():
+            raise UserError(f"{capture.source}: all cameras stand at one point. With no baseline, depth is unknown.")
+        self.frame = choose_frame(rig, self.points.positions if self.points else None, _bounds(self.views))
+        self.has_alpha = has_transparency([view.image for view in select_split(self.views, "train")[0]])
+
+    def describe(self) -> list[str]:
+        """What was read and what was left out, a line each."""
+        capture = self.capture
+        held_out, is_held_out = select_split(self.views, "test")
+        lines = [
+            f"Capture: {capture.source} ({capture.format_name}), {len(select_split(self.views, 'train')[0])} training "
+            f"views, {len(held_out) if is_held_out else 'none'} held out"
+        ]
+        if capture.missing:
+            lines.append(f"Skipped {len(capture.missing)} listed frame(s) with no file, such as {capture.missing[0]}")
+        if self.strays:
+            lines.append(f"Skipped {len(self.strays)} camera(s) far from all others, such as {self.strays[0].image}")
+        return lines
+
+    def outputs(self, split: str) -> CaptureOutputs:
+        """The outputs for "train", "val" or "test"."""
+        views, is_held_out = select_split(self.views, split)
+        cameras = make_cameras(self.frame.map_poses(_poses(views)), [view.lens for view in views])
+        if self.capture.fisheye_crop_radius is not None:
+            cameras.metadata = {"fisheye_crop_radius": self.capture.fisheye_crop_radius}
+        metadata: dict[str, Any] = {
+            "held_out": is_held_out,
+            "depth_filenames": [view.depth for view in views] if any(view.depth for view in views) else None,
+            "depth_unit_scale_factor": self.capture.depth_unit,
+        }
+        if (bounds := _bounds(views)) is not None:
+            metadata["depth_bounds"] = torch.from_numpy(self.frame.scale * bounds).float()
+        if self.points:
+            metadata["points3D_xyz"] = torch.from_numpy(self.frame.map_points(self.points.positions)).float()
+            metadata["points3D_rgb"] = torch.from_numpy(self.points.colors)
+        masks: list[Any] = [view.mask for view in views]
+        return CaptureOutputs(
+            image_filenames=[view.image for view in views],
+            cameras=cameras,
+            alpha_color=torch.ones(3) if self.has_alpha else None,
+            scene_box=SceneBox(aabb=torch.tensor([[-1.0] * 3, [1.0] * 3])),
+            mask_filenames=masks if any(masks) else None,
+            metadata=metadata,
+            dataparser_transform=torch.from_numpy(self.frame.transform),
+            dataparser_scale=self.frame.scale,
+        )
+
+
+def _poses(views: list[View]) -> Array:
+    return np.stack([view.pose for view in views])
+
+
+def _bounds(views: list[View]) -> Array | None:
+    return np.array([view.bounds for view in views]) if all(view.bounds for view in views) else None
+
+
+def _require_enough_views(capture: Capture, views: list[View]) -> None:
+    count = sum("train" in view.splits for view in views)
+    if count >= MIN_VIEWS:
+        return
+    message = f"{capture.source} gives too few views: {count} to train on, where at least {MIN_VIEWS} are needed."
+    if capture.missing:
+        message += f" {len(capture.missing)} listed image(s) have no file, such as {capture.missing[0]}."
+    if len(views) >= MIN_VIEWS:
+        message += " To hold none out, end the command with: auto-data --train-on-all True"
+    raise UserError(message)

@@ -1,0 +1,90 @@
+"""The dataparsers `auto-data` and `llff-data`.
+
+Every nerfstudio command imports this module, while its own datamanagers are only half imported. So the readers are
+imported when they are first used.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
+from nerfstudio.plugins.registry_dataparser import DataParserSpecification
+from nerfstudio.utils.rich_utils import CONSOLE
+
+from core_ns.errors import UserError
+
+if TYPE_CHECKING:
+    from core_ns.capture.outputs import PreparedCapture
+    from core_ns.capture.views import Capture
+
+DEMO_DATA = Path("fastfields-demo")
+"""Stands for the demo scene. The cache's own path would tie a saved config to one machine."""
+
+
+@dataclass
+class CaptureDataParserConfig(DataParserConfig):
+    """Reads a nerfstudio, instant-ngp, Blender, COLMAP or LLFF capture."""
+
+    _target: type = field(default_factory=lambda: CaptureDataParser)
+    data: Path = DEMO_DATA
+    """The capture's folder or its poses file. By default, a generated demo scene."""
+    demo: Literal["orbit", "forward", "unbounded"] = "orbit"
+    """Which demo scene to use when there is no --data."""
+    eval_interval: int = 8
+    """Hold out every n-th image by name, unless the capture has a split of its own."""
+    train_on_all: bool = False
+    """Train on every image and hold none out."""
+
+
+class CaptureDataParser(DataParser):
+    """Reads the capture once, and serves every split from that."""
+
+    config: CaptureDataParserConfig
+
+    def _read(self, path: Path) -> Capture:
+        from core_ns.capture.recognise import read_capture
+
+        return read_capture(path)
+
+    @cached_property
+    def _prepared(self) -> PreparedCapture:
+        from core_ns.capture.outputs import PreparedCapture
+        from core_ns.demo.cache import cached_demo
+
+        config = self.config
+        if config.eval_interval < 2:
+            raise UserError(f"--eval-interval must be 2 or more, not {config.eval_interval}. See also --train-on-all.")
+        path = cached_demo(config.demo) if config.data == DEMO_DATA else config.data.expanduser()
+        prepared = PreparedCapture(self._read(path), config.eval_interval, config.train_on_all)
+        for line in prepared.describe():
+            CONSOLE.out(line, highlight=False)
+        return prepared
+
+    def _generate_dataparser_outputs(self, split: str = "train", **kwargs: Any) -> DataparserOutputs:
+        return self._prepared.outputs(split)
+
+
+@dataclass
+class LLFFDataParserConfig(CaptureDataParserConfig):
+    """Reads LLFF's poses_bounds.npy, even where the folder holds another format too."""
+
+    _target: type = field(default_factory=lambda: LLFFDataParser)
+
+
+class LLFFDataParser(CaptureDataParser):
+    """Reads only LLFF captures."""
+
+    def _read(self, path: Path) -> Capture:
+        from core_ns.capture.recognise import read_llff_capture
+
+        if self.config.data == DEMO_DATA:
+            raise UserError("llff-data needs --data with the folder that holds poses_bounds.npy.")
+        return read_llff_capture(path)
+
+
+auto_data = DataParserSpecification(CaptureDataParserConfig(), "Any nerfstudio, Blender, COLMAP or LLFF capture.")
+llff_data = DataParserSpecification(LLFFDataParserConfig(), "An LLFF capture with poses_bounds.npy.")
