@@ -9,6 +9,7 @@ from typing import Any
 from nerfstudio.engine.trainer import TrainerConfig
 
 from core_ns.checkpoint import checkpoint_path, list_checkpoints, read_checkpoint
+from core_ns.dataparser import DEMO_DATA
 from core_ns.errors import UserError
 from core_ns.progress import say
 from core_ns.settings import plan_settings, restore_settings
@@ -17,11 +18,14 @@ from core_ns.settings import plan_settings, restore_settings
 def settle_config(config: TrainerConfig) -> dict[str, Any] | None:
     """Make the config complete and independent of the working directory. Returns the checkpoint to resume, if any."""
     config.output_dir = _absolute(config.output_dir)
-    _set_data(config, _given_data(config))
+    datamanager: Any = config.pipeline.datamanager
+    _set_data(config, config.data or datamanager.data or _typed_data(datamanager.dataparser))
     source = _requested_checkpoint(config)
     checkpoint = _adopt(config, source) if source else None
-    if config.experiment_name is None and config.data is None:
-        config.experiment_name = "demo"
+    if config.data is None and datamanager.dataparser.data == DEMO_DATA:
+        config.experiment_name = config.experiment_name or "demo"
+    elif config.data is None:
+        _set_data(config, datamanager.dataparser.data)
 
     # --load-config and a fixed --timestamp both lead into a folder that may hold a run already.
     if existing := list_checkpoints(config.get_checkpoint_dir()):
@@ -76,11 +80,9 @@ def _adopt(config: TrainerConfig, path: Path) -> dict[str, Any]:
     return checkpoint
 
 
-def _given_data(config: TrainerConfig) -> Path | None:
-    """The capture named by any of the three --data flags. A dataparser's empty path means that none was."""
-    datamanager: Any = config.pipeline.datamanager
-    parser_data = datamanager.dataparser.data
-    return config.data or datamanager.data or (None if parser_data == Path() else parser_data)
+def _typed_data(dataparser: Any) -> Path | None:
+    """The dataparser's own --data. Its default is only a placeholder, which a checkpoint's capture comes before."""
+    return None if dataparser.data == type(dataparser)().data else dataparser.data
 
 
 def _set_data(config: TrainerConfig, data: Path | None) -> None:
@@ -89,4 +91,4 @@ def _set_data(config: TrainerConfig, data: Path | None) -> None:
 
 def _absolute(path: Path) -> Path:
     """Links are kept, because images are looked up beside the name that the user gave."""
-    return Path(os.path.abspath(path))
+    return Path(os.path.abspath(path.expanduser()))

@@ -118,5 +118,4 @@ def toy_config() -> FastTrainerConfig:
         },
     )
     config.machine.device_type = "cpu"
-    config.pipeline.datamanager.dataparser.data = Path()
     return config
