@@ -1,0 +1,82 @@
+"""What is measured, and against which targets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+# Budgets hold for a machine on which one step of the built-in tensorf on lego takes this long, and scale with it.
+REFERENCE_STEP_SECONDS = 2.26
+
+
+@dataclass(frozen=True)
+class Training:
+    """ns-train, then ns-eval on full held-out frames."""
+
+    scene: str
+    minutes: float
+    psnr: float
+    method: str = "tensorf-vm"
+    steps: int | None = None
+    flags: tuple[str, ...] = ()
+    memory_gb: float | None = None
+    checkpoint_mb: float | None = None
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A built-in method, given the time that one of our cases took, or its budget if that has not been run."""
+
+    method: str
+    beside: str
+
+
+@dataclass(frozen=True)
+class Rendering:
+    """ns-render camera-path along the test cameras of a trained Blender scene."""
+
+    trained: str
+    seconds_per_frame: float
+    frames: int = 25
+    side: int = 800
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """One short run on a Blender scene, and one on many copies of its training images."""
+
+    scene: str
+    copies: int
+    steps: int
+    method: str = "tensorf-vm"
+
+
+@dataclass(frozen=True)
+class ImportCost:
+    """What installing fastfields adds to ns-train --help."""
+
+    seconds: float
+    repeats: int = 5
+
+
+Case = Training | Peer | Rendering | Scaling | ImportCost
+
+CASES: dict[str, Case] = {
+    "lego": Training("lego", 15, 36.5, memory_gb=3, checkpoint_mb=75),
+    "mic": Training("mic", 15, 34.6, memory_gb=3, checkpoint_mb=75),
+    "lego-4min": Training("lego", 4, 35.0, steps=5000),
+    "lego-1min": Training("lego", 1, 31.0, steps=1200),
+    "lego-sh": Training("lego", 15, 34.5, flags=("--pipeline.model.head", "sh")),
+    "lego-cp": Training("lego", 15, 33.5, method="tensorf-cp", checkpoint_mb=4),
+    "fox": Training("fox", 15, 29.5, memory_gb=4),
+    "fern": Training("fern", 15, 25.3, memory_gb=4),
+    "horns": Training("horns", 15, 28.2, memory_gb=4),
+    "train": Training("train", 15, 20.5, memory_gb=4),
+    "render": Rendering("lego", seconds_per_frame=1),
+    "import": ImportCost(seconds=0.3),
+    "scaling": Scaling("lego", copies=10, steps=600),
+    "lego-tensorf": Peer("tensorf", beside="lego"),
+    "fox-nerfacto": Peer("nerfacto", beside="fox"),
+    "fern-nerfacto": Peer("nerfacto", beside="fern"),
+    "horns-nerfacto": Peer("nerfacto", beside="horns"),
+    "train-nerfacto": Peer("nerfacto", beside="train"),
+}

@@ -1,0 +1,154 @@
+"""How each kind of case is run."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.blender import link_copies, write_camera_path
+from benchmarks.cases import CASES, REFERENCE_STEP_SECONDS, Case, ImportCost, Peer, Rendering, Scaling, Training
+from benchmarks.process import CannotMeasure, Usage, run_measured, tool
+
+Figures = dict[str, Any]
+
+CALIBRATION_STEPS = 7
+# Enough to pass through every stage of a run, so that the timed one finds its kernels compiled.
+WARM_UP_STEPS = 200
+
+
+def time_stock_step(data: Path, folder: Path) -> float:
+    """Seconds that one step of the built-in tensorf takes on lego just now."""
+    return _run_peer(folder, "tensorf", data / "lego", "--steps", CALIBRATION_STEPS)["step_seconds"]
+
+
+@dataclass
+class Bench:
+    """Runs cases. A target is returned beside its figure, as `<figure>_target`."""
+
+    data: Path
+    stock_step_seconds: float
+    results: dict[str, Figures]
+    """The latest result of each case, which later cases build on."""
+
+    def measure(self, case: Case, folder: Path) -> Figures:
+        match case:
+            case Training():
+                return self._training(case, folder)
+            case Peer():
+                return self._peer(case, folder)
+            case Rendering():
+                return self._rendering(case, folder)
+            case Scaling():
+                return self._scaling(case, folder)
+            case ImportCost():
+                return self._import_cost(case, folder)
+
+    def _budget(self, seconds: float) -> float:
+        return seconds * self.stock_step_seconds / REFERENCE_STEP_SECONDS
+
+    def _training(self, case: Training, folder: Path) -> Figures:
+        scene = self.data / case.scene
+        _train(folder / "warm-up", case.method, scene, WARM_UP_STEPS, case.flags)
+        run, usage = _train(folder, case.method, scene, case.steps, case.flags)
+        scores = folder / "scores.json"
+        run_measured(folder / "eval.log", tool("ns-eval"), "--load-config", run / "config.yml", "--output-path", scores)
+        evaluation = json.loads(scores.read_text())
+        return {
+            "run": str(run),
+            **{name: score for name, score in evaluation["results"].items() if name in ("psnr", "ssim", "lpips")},
+            **asdict(usage),
+            "checkpoint_mb": Path(evaluation["checkpoint"]).stat().st_size / 1e6,
+            "psnr_target": case.psnr,
+            "seconds_target": self._budget(60 * case.minutes),
+            "memory_gb_target": case.memory_gb,
+            "checkpoint_mb_target": case.checkpoint_mb,
+        }
+
+    def _peer(self, case: Peer, folder: Path) -> Figures:
+        ours = _training_case(case.beside)
+        seconds = self.results.get(case.beside, {}).get("seconds", self._budget(60 * ours.minutes))
+        figures = _run_peer(folder, case.method, self.data / ours.scene, "--deadline", time.time() + seconds)
+        note = (
+            f"{figures['steps']} steps; PSNR on 1 in {figures['pixel_stride']} rows and columns of the held-out views; "
+            f"renders {figures['rays_per_second']:.0f} rays a second"
+        )
+        return figures | {"seconds": seconds, "note": note}
+
+    def _rendering(self, case: Rendering, folder: Path) -> Figures:
+        if "run" not in self.results.get(case.trained, {}):
+            raise CannotMeasure(f"the case {case.trained} must be run first")
+        run, scene = Path(self.results[case.trained]["run"]), self.data / _training_case(case.trained).scene
+        # The clock starts when one extra frame has been written, which leaves out the start-up.
+        path = write_camera_path(folder / "path.json", scene, run, case.frames + 1, case.side)
+        usage = run_measured(
+            folder / "render.log",
+            *(tool("ns-render"), "camera-path", "--load-config", run / "config.yml", "--camera-path-filename", path),
+            *("--output-format", "images", "--output-path", folder / "frames"),
+        )
+        written = [frame.stat().st_mtime for frame in (folder / "frames").iterdir()]
+        return {
+            "seconds": (max(written) - min(written)) / case.frames,
+            "seconds_target": self._budget(case.seconds_per_frame),
+            "memory_gb": usage.memory_gb,
+            "note": f"a frame of {case.side}x{case.side}, start-up excluded",
+        }
+
+    def _scaling(self, case: Scaling, folder: Path) -> Figures:
+        image_gb, memory_gb, step_ms = [], [], []
+        _train(folder / "warm-up", case.method, self.data / case.scene, WARM_UP_STEPS)
+        for copies in (1, case.copies):
+            part = folder / f"copies-{copies}"
+            image_gb.append(link_copies(part / "capture", self.data / case.scene, copies) / 1e9)
+            memory_gb.append(_train(part, case.method, part / "capture", case.steps)[1].memory_gb)
+            step_ms.append(int(re.findall(r"(\d+) ms a step", (part / "train.log").read_text("utf-8"))[-1]))
+        note = (
+            f"{case.copies} times the images: {step_ms[0]} to {step_ms[1]} ms a step; memory grows by "
+            f"{memory_gb[1] - memory_gb[0]:.2f} GB for {image_gb[1] - image_gb[0]:.2f} GB of pixels"
+        )
+        return {"step_ms": step_ms, "image_gb": image_gb, "memories_gb": memory_gb, "note": note}
+
+    def _import_cost(self, case: ImportCost, folder: Path) -> Figures:
+        def time_help(*flags: str) -> float:
+            return run_measured(folder / "help.log", sys.executable, "-m", "benchmarks.train_help", *flags).seconds
+
+        pairs = [(time_help("--hide-fastfields"), time_help()) for _ in range(case.repeats)]
+        without, with_ours = map(min, zip(*pairs, strict=True))
+        return {
+            "seconds": with_ours - without,
+            "seconds_target": self._budget(case.seconds),
+            "note": f"added to the {without:.1f} s of ns-train --help, best of {case.repeats}",
+        }
+
+
+def _training_case(name: str) -> Training:
+    case = CASES[name]
+    assert isinstance(case, Training), f"{name} is no training case"
+    return case
+
+
+def _train(
+    folder: Path, method: str, scene: Path, steps: int | None, flags: tuple[str, ...] = ()
+) -> tuple[Path, Usage]:
+    usage = run_measured(
+        folder / "train.log",
+        *(tool("ns-train"), method, "--data", scene, "--output-dir", folder / "runs"),
+        *("--viewer.quit-on-train-completion", True),
+        *(("--max-num-iterations", steps) if steps else ()),
+        *flags,
+    )
+    (config,) = folder.glob("runs/*/*/*/config.yml")
+    return config.parent, usage
+
+
+def _run_peer(folder: Path, method: str, scene: Path, *flags: object) -> Figures:
+    output = folder / "figures.json"
+    usage = run_measured(
+        folder / "peer.log",
+        *(sys.executable, "-m", "benchmarks.peer", "--method", method, "--data", scene, "--output", output, *flags),
+    )
+    return json.loads(output.read_text()) | {"memory_gb": usage.memory_gb}

@@ -1,0 +1,47 @@
+"""Runs a command and measures it.
+
+A child's peak memory starts from its parent's, so the benchmark's own process must not import PyTorch.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class CannotMeasure(Exception):
+    """A case gave no figures."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    memory_gb: float
+
+
+def tool(name: str) -> Path:
+    """A command of the running environment, which need not be activated."""
+    return Path(sys.executable).with_name(name)
+
+
+def run_measured(log: Path, *command: object) -> Usage:
+    """Run a command to its end, with its output in `log`."""
+    words = [str(word) for word in command]
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("w", encoding="utf-8") as output:
+        print(shlex.join(words), file=output, flush=True)
+        start = time.perf_counter()
+        process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise CannotMeasure(f"exit status {process.returncode}, see {log}")
+    return Usage(seconds, usage.ru_maxrss * BYTES_PER_RSS_UNIT / 1e9)

@@ -1,0 +1,39 @@
+"""Results as a Markdown table."""
+
+from __future__ import annotations
+
+from typing import Any
+
+# Each figure's heading and format.
+COLUMNS = {
+    "psnr": ("PSNR, dB", ".2f"),
+    "ssim": ("SSIM", ".3f"),
+    "lpips": ("LPIPS", ".3f"),
+    "seconds": ("time, s", ".3g"),
+    "memory_gb": ("peak memory, GB", ".2f"),
+    "checkpoint_mb": ("checkpoint, MB", ".1f"),
+    "stock_step_seconds": ("stock step, s", ".2f"),
+}
+
+
+def markdown_table(results: dict[str, dict[str, Any]]) -> str:
+    """A row for each case. Targets follow their figures in brackets, and a missed one is marked."""
+    shown = [figure for figure in COLUMNS if any(figure in result for result in results.values())]
+    rows = [["case", *(COLUMNS[figure][0] for figure in shown), "note"], ["---"] * (len(shown) + 2)]
+    for name, result in results.items():
+        rows.append([name, *(_cell(result, figure) for figure in shown), result.get("note", "")])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _cell(result: dict[str, Any], figure: str) -> str:
+    if figure not in result:
+        return ""
+    value, target = result[figure], result.get(f"{figure}_target")
+
+    def show(number: float) -> str:
+        return format(number, ".0f" if number >= 100 else COLUMNS[figure][1])
+
+    if target is None:
+        return show(value)
+    met = value >= target if figure == "psnr" else value <= target
+    return f"{show(value)} ({show(target)}{'' if met else ', **missed**'})"
