@@ -11,6 +11,7 @@ from core_ns.capture.images import shows_isolated_object
 from core_ns.capture.poses import Array, find_strays
 from core_ns.capture.rig import Rig
 from core_ns.capture.subject import MIN_POINTS, Box, box_around_subject, cube_in_focus, guess_points, nearest_content
+from core_ns.capture.triangulate import triangulate_points
 from core_ns.errors import UserError
 from core_ns.layout import SceneLayout
 
@@ -26,7 +27,9 @@ def choose_layout(
 ) -> SceneLayout:
     """The layout for the training `outputs` of any dataparser.
 
-    `scale` enlarges the region. For `forward` it widens the frustum and brings its near plane closer.
+    `scale` enlarges the region. For `forward` it widens the frustum and brings its near plane closer. A capture with
+    no points or bounds has some of its photos matched, which takes seconds and may differ a little between machines:
+    keep the result in the checkpoint.
     """
     if not 0 < scale < np.inf:
         raise UserError(f"--pipeline.datamanager.scene-scale must be above 0, not {scale:g}.")
@@ -43,6 +46,8 @@ def choose_layout(
 
     bounds = outputs.metadata["depth_bounds"].double().numpy()[kept] if "depth_bounds" in outputs.metadata else None
     points = _sparse_points(outputs)
+    if len(points) < MIN_POINTS and bounds is None:
+        points = triangulate_points(cameras, images)
     if len(points) < MIN_POINTS:
         points = guess_points(rig, bounds)
 
@@ -57,12 +62,13 @@ def choose_layout(
                 )
             return layout
         # The choice must not change with `scale`.
-        if layout and (unscaled := fit_forward_layout(cameras, nearest_depths, 1)):
-            if suits_forward_layout(rig, unscaled):
-                return layout
+        unscaled = fit_forward_layout(cameras, nearest_depths, 1)
+        if layout and unscaled and suits_forward_layout(rig, unscaled):
+            return layout
 
     near = NEAR_SHARE * float(np.quantile(nearest_content(rig, points, along_axis=False), 0.05))
-    return _box_layout("box" if kind == "box" else "contract", box_around_subject(rig, points), scale, near)
+    subject = box_around_subject(rig, points, may_turn=True)
+    return _box_layout("box" if kind == "box" else "contract", subject, scale, near)
 
 
 def _sparse_points(outputs: DataparserOutputs) -> Array:

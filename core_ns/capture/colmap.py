@@ -1,5 +1,9 @@
-"""Reads a COLMAP model with nerfstudio's readers."""
+"""Reads a COLMAP model.
 
+Binary files go to nerfstudio's readers. Its text readers cut a name at its first space and stop at a byte-order mark.
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +31,7 @@ def read_colmap(folder: Path, cameras_path: Path) -> Capture:
     is_binary = cameras_path.suffix == ".bin"
     images_path = cameras_path.with_stem("images")
     with reading(cameras_path, "COLMAP cameras"):
-        cameras = (colmap.read_cameras_binary if is_binary else colmap.read_cameras_text)(cameras_path)
+        cameras = (colmap.read_cameras_binary if is_binary else _read_cameras_text)(cameras_path)
         lenses = {number: _lens_keys(cameras_path, camera) for number, camera in cameras.items()}
     with reading(images_path, "COLMAP images"):
         records = list(colmap.read_images_binary(images_path).values()) if is_binary else _read_images_text(images_path)
@@ -59,16 +63,27 @@ def _lens_keys(path: Path, camera: Any) -> dict[str, Any]:
         ) from None
 
 
+def _read_cameras_text(path: Path) -> dict[int, Any]:
+    rows = (line.split() for line in map(str.strip, _lines(path)) if line and not line.startswith("#"))
+    return {
+        int(number): colmap.Camera(int(number), model, int(width), int(height), np.array(params, dtype=np.float64))
+        for number, model, width, height, *params in rows
+    }
+
+
+def _lines(path: Path) -> Iterator[str]:
+    return iter(path.read_text(encoding="utf-8-sig").splitlines())
+
+
 def _read_images_text(path: Path) -> list[Any]:
-    # nerfstudio's reader cuts a name at its first space, and parses every keypoint.
     records = []
-    lines = iter(path.read_text(encoding="utf-8-sig").splitlines())
+    lines = _lines(path)
     for line in map(str.strip, lines):
         if line and not line.startswith("#"):
             number, *pose, camera, name = line.split(maxsplit=9)
             numbers = np.array(pose, dtype=np.float64).reshape(7)
             records.append(colmap.Image(int(number), numbers[:4], numbers[4:], int(camera), name, None, None))
-            next(lines, None)
+            next(lines, None)  # The keypoints.
     return records
 
 
@@ -85,8 +100,10 @@ def _read_points(path: Path) -> SparsePoints | None:
     if not path.is_file():
         return None
     with reading(path, "COLMAP points"):
-        points = (colmap.read_points3D_binary if path.suffix == ".bin" else colmap.read_points3D_text)(path).values()
-        return SparsePoints(
-            np.array([point.xyz for point in points], dtype=np.float64).reshape(-1, 3),
-            np.array([point.rgb for point in points], dtype=np.uint8).reshape(-1, 3),
-        )
+        rows: list[Any]
+        if path.suffix == ".bin":
+            rows = [(*point.xyz, *point.rgb) for point in colmap.read_points3D_binary(path).values()]
+        else:
+            rows = [line.split(maxsplit=7)[1:7] for line in _lines(path) if line.strip() and not line.startswith("#")]
+        table = np.array(rows, dtype=np.float64).reshape(-1, 6)
+    return SparsePoints(table[:, :3], table[:, 3:].astype(np.uint8))

@@ -65,20 +65,21 @@ class FileFinder:
         tails = (self._find_below(self.root, path.parts[start:]) for start in range(1, len(path.parts)))
         return next(filter(None, tails), None)
 
-    def folders(self, parent: Path, name: str) -> list[Path]:
+    def folders(self, parent: Path, name: str) -> Iterator[Path]:
         """The folder `name`, then its reduced copies (`name_2`, `name_4`, ...) from the largest images down."""
-        if name == "..":
-            return [parent / name]
         entries = self._list(parent)
-        own = entries.get(name) or entries.get(_fold(name))
-        return [folder for folder in (own, *self._reduced[parent].get(_fold(name), [])) if folder and folder.is_dir()]
+        own = parent / name if name == ".." else entries.get(name) or entries.get(_fold(name))
+        for folder in (own, *self._reduced[parent].get(_fold(name), [])):
+            if folder and folder.is_dir() and any(not entry.startswith(".") for entry in self._list(folder)):
+                yield folder
 
     def _find_below(self, folder: Path, parts: tuple[str, ...]) -> Path | None:
         if not parts:
             return None
         if len(parts) > 1:
-            found = (self._find_below(child, parts[1:]) for child in self.folders(folder, parts[0]))
-            return next(filter(None, found), None)
+            # Only the first: a photo deleted from `images` must not come back from `images_2`.
+            child = next(self.folders(folder, parts[0]), None)
+            return self._find_below(child, parts[1:]) if child else None
         name, entries = parts[0], self._list(folder)
         stem, suffix = os.path.splitext(name)
         # Reduced copies and masks are often PNG files where the photos are JPEG.

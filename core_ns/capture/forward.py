@@ -5,7 +5,7 @@ import torch
 from nerfstudio.cameras.cameras import Cameras
 
 from core_ns.capture.poses import Array, clean_pose
-from core_ns.capture.rig import Rig
+from core_ns.capture.rig import Rig, rays_through
 from core_ns.layout import SceneLayout
 
 NEAR_MARGIN = 0.85
@@ -73,4 +73,4 @@ def _border_rays(cameras: Cameras) -> Array:
     fractions = torch.tensor([[0, 0], [0, 0.5], [0, 1], [0.5, 0], [0.5, 1], [1, 0], [1, 0.5], [1, 1]])
     coords = fractions * torch.cat([cameras.height, cameras.width], dim=-1)[:, None]
     indices = torch.arange(len(cameras))[:, None, None].expand(-1, len(fractions), 1)
-    return cameras.generate_rays(indices, coords).directions.double().numpy()
+    return rays_through(cameras, indices, coords).directions.double().numpy()

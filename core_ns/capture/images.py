@@ -52,7 +52,8 @@ def require_same_shape(path: Path, size: Size, expected: Size, owner: str) -> No
 
     def fits(width: int, height: int) -> bool:
         aspect = expected[1] / expected[0]
-        return abs(width * aspect - height) <= 1 + aspect + 0.005 * height
+        coarser_pixel = max(1, width / expected[0])
+        return abs(width * aspect - height) <= (1 + aspect) * coarser_pixel + 0.005 * height
 
     if not fits(*size):
         cause = "rotated" if fits(*size[::-1]) else "cropped or replaced"
@@ -74,7 +75,8 @@ def read_pixels(path: Path, size: Size | None = None, mode: str = "RGB") -> NDAr
         if image.has_transparency_data and mode != "RGBA":
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         image = image.convert(mode)
-        return np.array(image.resize(size, Image.Resampling.BOX, box=draft[1] if draft else None))
+        # As sharp as the box filter, which would shift pixels where the ratio is not whole.
+        return np.array(image.resize(size, Image.Resampling.HAMMING, box=draft[1] if draft else None))
 
 
 def read_mask(path: Path, size: Size) -> NDArray[np.bool_]:
@@ -85,8 +87,9 @@ def read_mask(path: Path, size: Size) -> NDArray[np.bool_]:
             levels = np.asarray(image)
         else:
             levels = np.asarray(image.convert("RGBA").convert("LA")).min(axis=-1)
-    # Half of the highest level serves masks of 0 and 1, masks of 0 and 255, and the ringing of JPEG masks.
-    kept = Image.fromarray((levels > levels.max() / 2).astype(np.uint8) * 255)
+        # JPEG leaves grey ripples in black areas.
+        black = 127 if image.format == "JPEG" else 0
+    kept = Image.fromarray((levels > black).astype(np.uint8) * 255)
     # A reduced pixel that mixes in anything masked is masked too.
     return np.asarray(kept.resize(size, Image.Resampling.BOX)) == 255
 

@@ -1,13 +1,22 @@
 """Where a set of cameras stands and looks, whatever their lenses."""
 
-from collections.abc import Sequence
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.cameras.rays import RayBundle
 from numpy.typing import NDArray
+from torch import Tensor
 
 from core_ns.capture.poses import Array
+
+
+def rays_through(cameras: Cameras, indices: Tensor | int, coords: Tensor) -> RayBundle:
+    """nerfstudio's rays through (row, column) `coords`, without its page of warnings about its own indexing."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Using a non-tuple sequence")
+        return cameras.generate_rays(indices, coords)
 
 
 @dataclass(frozen=True)
@@ -30,9 +39,6 @@ class Rig:
 
     def __len__(self) -> int:
         return len(self.poses)
-
-    def __getitem__(self, indices: Sequence[int]) -> "Rig":
-        return Rig(self.poses[list(indices)], self.half_angles[list(indices)])
 
     @property
     def origins(self) -> Array:

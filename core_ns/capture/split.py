@@ -11,8 +11,7 @@ HELD_OUT: frozenset[Split] = frozenset(["val", "test"])
 def assign_splits(views: list[View], eval_interval: int, train_on_all: bool) -> list[View]:
     """Keeps the capture's own split and order. With none, holds out every `eval_interval`-th view by name."""
     if not any(view.splits for view in views):
-        # Not by path: a capture's images may be spread over `images` and `images_4`.
-        by_name = sorted(views, key=lambda view: (view.image.name, view.image.parts))
+        by_name = sorted(views, key=lambda view: view.image.parts)
         views = [replace(view, splits=TRAIN if i % eval_interval else HELD_OUT) for i, view in enumerate(by_name)]
     elif not any("train" in view.splits for view in views):
         views = [replace(view, splits=view.splits or TRAIN) for view in views]

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from core_ns.capture.images import spread_evenly
 from core_ns.capture.poses import Array
@@ -17,10 +18,15 @@ MAX_POINTS = 20_000
 MAX_CAMERAS = 64
 BACKGROUND_DISTANCE = 2.5
 """A point is background if it lies this many times farther from the cameras than the median point."""
-TRIMMED_SHARE = 0.02
-"""The share of points left outside each face of the subject's box."""
-BOX_MARGIN = 1.1
+CORE_SHARE = 0.1
+"""The share of points left beyond each face of the subject's core."""
+CORE_GROWTH = 0.2
+"""The core grows on each side by this part of its longest side, or to where the points end if that is near."""
+OUTLIER_SHARE = 0.002
+BOX_MARGIN = 0.03
 MIN_SIDE_RATIO = 0.25
+HEADING_BINS = 64
+MIN_ENTROPY_GAIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,8 @@ class Box:
 
     @property
     def reach(self) -> float:
-        """The half-size of the smallest cube along the frame's axes that holds this box."""
-        return float((self.half_size @ np.abs(self.axes)).max())
+        """Half of the longest side."""
+        return float(self.half_size.max())
 
     def snapped_to(self, stated: "Box") -> "Box":
         """`stated` if this estimate roughly agrees with it, else this estimate."""
@@ -76,25 +82,38 @@ def thin_points(points: Array) -> Array:
     return points[spread_evenly(range(len(points)), MAX_POINTS)]
 
 
-def box_around_subject(rig: Rig, points: Array) -> Box:
-    """The smallest upright box around most of the points that are not distant background."""
+def box_around_subject(rig: Rig, points: Array, may_turn: bool = False) -> Box:
+    """An upright box around the dense part of the points. If it `may_turn`, its sides follow the scene's walls."""
     points = thin_points(points)
     distances = np.full(len(points), np.inf)
     for index in spread_evenly(range(len(rig)), MAX_CAMERAS):
         distances = np.minimum(distances, np.linalg.norm(points - rig.origins[index], axis=-1))
     points = points[distances <= BACKGROUND_DISTANCE * np.median(distances)]
-    boxes = [_box_at_heading(points, heading) for heading in np.radians(np.arange(0, 90, 5))]
-    # A turn must earn its keep, so that rounding does not choose the heading of a round subject.
-    return min(boxes, key=lambda box: box.half_size.prod() * (0.95 if box is boxes[0] else 1))
-
-
-def _box_at_heading(points: Array, heading: float) -> Box:
-    cos, sin = np.cos(heading), np.sin(heading)
-    axes = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
-    low, high = np.quantile(points @ axes.T, [TRIMMED_SHARE, 1 - TRIMMED_SHARE], axis=0)
-    half_size = BOX_MARGIN * (high - low) / 2
+    axes = _wall_axes(points) if may_turn else np.eye(3)
+    shares = [OUTLIER_SHARE, CORE_SHARE, 1 - CORE_SHARE, 1 - OUTLIER_SHARE]
+    lowest, core_low, core_high, highest = np.quantile(points @ axes.T, shares, axis=0)
+    # Thin parts such as a snout have few points but end soon. Ground has many and never ends.
+    growth = CORE_GROWTH * (core_high - core_low).max()
+    low = np.where(core_low - lowest < 2 * growth, lowest, core_low - growth)
+    high = np.where(highest - core_high < 2 * growth, highest, core_high + growth)
+    half_size = (high - low + BOX_MARGIN * (high - low).max()) / 2
     # A wall or a floor has no thickness, but what stands on it has.
     return Box((low + high) / 2 @ axes, np.maximum(half_size, MIN_SIDE_RATIO * half_size.max()), axes)
+
+
+def _wall_axes(points: Array) -> Array:
+    """The turn about z that piles the points up most along x and y. A wall along an axis has low rank."""
+    offsets = points - np.median(points, axis=0)
+    bin_size = np.quantile(np.linalg.norm(offsets, axis=-1), 0.8) * 2 / HEADING_BINS
+
+    def entropy(axis: Array) -> float:
+        shares = np.unique(np.floor(offsets @ axis / bin_size), return_counts=True)[1] / len(points)
+        return -float(shares @ np.log(shares))
+
+    turns = Rotation.from_euler("z", np.arange(90)[:, None], degrees=True).as_matrix()
+    entropies = np.array([entropy(axes[0]) + entropy(axes[1]) for axes in turns])
+    # A round subject has no heading of its own, and keeps the frame's.
+    return turns[entropies.argmin() if entropies.min() < entropies[0] - MIN_ENTROPY_GAIN else 0]
 
 
 def nearest_content(rig: Rig, points: Array, along_axis: bool) -> Array:

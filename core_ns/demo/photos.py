@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from core_ns.capture.lens import Lens
 from core_ns.capture.outputs import make_cameras
+from core_ns.capture.rig import rays_through
 from core_ns.demo.scene import DemoScene
 from core_ns.demo.shapes import Array
 
@@ -25,16 +26,15 @@ class Photographer:
         centers = camera.get_image_coords().reshape(-1, 2)
         # A fisheye ray exactly on the axis is NaN in nerfstudio.
         coords = [centers + torch.tensor(offset) + 1e-4 for offset in SAMPLE_OFFSETS]
-        self._directions = [camera.generate_rays(0, points).directions.numpy().T.copy() for points in coords]
+        self._directions = [rays_through(camera, 0, points).directions.numpy().T.copy() for points in coords]
 
     def photo(self, pose: Array) -> NDArray[np.uint8]:
         """[H, W, 4] with straight alpha, from the camera-to-world `pose`."""
         colors = self._shade(pose, self._directions[0])
         edges = np.flatnonzero(_contrast(colors.reshape(4, *self.shape)) > EDGE_CONTRAST)
         extra = self._shade(pose, np.concatenate([rays[:, edges] for rays in self._directions[1:]], axis=1))
-        colors[:, edges] = (colors[:, edges] + sum(np.split(extra, len(SAMPLE_OFFSETS) - 1, axis=1))) / len(
-            SAMPLE_OFFSETS
-        )
+        colors[:, edges] += extra.reshape(4, len(SAMPLE_OFFSETS) - 1, len(edges)).sum(axis=1)
+        colors[:, edges] /= len(SAMPLE_OFFSETS)
         colors[:3] /= np.maximum(colors[3], 1e-6)
         return (255 * colors.T.reshape(*self.shape, 4)).round().astype(np.uint8)
 

@@ -101,7 +101,7 @@ def _orrery() -> list[Part]:
         Part(planet, textures.globe, 0.6),
         Part(Cylinder(heart - 0.55 * tilt, heart + 0.62 * tilt, 0.016), brass, 0.6),
         Part(Sphere(heart + 0.62 * tilt, 0.05), textures.plain(CORAL), 0.7),
-        Part(Block((-0.52, -0.52, TABLE + 0.18), (0.18, 0.18, 0.18), 0.4), textures.checks(CREAM, CORAL, 0.12), 0.1),
+        Part(Block((-0.52, -0.52, TABLE + 0.18), (0.18, 0.18, 0.18), 0.4), textures.checks(CREAM, CORAL, 0.09), 0.1),
         Part(Sphere((0.55, -0.48, TABLE + 0.22), 0.22), textures.plain(CORAL), 0.9),
         Part(Cylinder((0.2, 0.72, TABLE), (0.2, 0.72, TABLE + 0.5), 0.15), textures.stripes(NAVY, CREAM, 0.07), 0.3),
         Part(Sphere((0.2, 0.72, TABLE + 0.6), 0.11), brass, 0.9),
