@@ -6,8 +6,10 @@ BIN := .venv/bin
 setup: .venv/installed
 	@scripts/system-packages.sh
 
+# The extras come second: resolved together, numba-cuda's toolkit pins can push pip back to an older torch.
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable .
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@
 
