@@ -46,8 +46,8 @@ class CaptureDataset(InputDataset):
         sizes = (self._full_sizes * scale_factor / factors + 1e-6).long().clamp(min=1)
         # Each axis has its own ratio, because the sides are rounded.
         across, down = (sizes / self._full_sizes).float().split(1, dim=-1)
-        cameras.fx, cameras.cx = cameras.fx * across, cameras.cx * across
-        cameras.fy, cameras.cy = cameras.fy * down, cameras.cy * down
+        cameras.fx, cameras.cx = cameras.fx.float() * across, cameras.cx.float() * across
+        cameras.fy, cameras.cy = cameras.fy.float() * down, cameras.cy.float() * down
         cameras.width, cameras.height = sizes[:, :1].clone(), sizes[:, 1:].clone()
         cameras.metadata = dict(cameras.metadata or {})
         self._sizes: list[Size] = [(width, height) for width, height in sizes.tolist()]

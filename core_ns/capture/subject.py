@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from core_ns.capture.images import spread_evenly
 from core_ns.capture.poses import Array
@@ -110,7 +109,8 @@ def _wall_axes(points: Array) -> Array:
         shares = np.unique(np.floor(offsets @ axis / bin_size), return_counts=True)[1] / len(points)
         return -float(shares @ np.log(shares))
 
-    turns = Rotation.from_euler("z", np.arange(90)[:, None], degrees=True).as_matrix()
+    angles = np.radians(np.arange(90))
+    turns = np.array([[[c, -s, 0], [s, c, 0], [0, 0, 1]] for c, s in zip(np.cos(angles), np.sin(angles), strict=True)])
     entropies = np.array([entropy(axes[0]) + entropy(axes[1]) for axes in turns])
     # A round subject has no heading of its own, and keeps the frame's.
     return turns[entropies.argmin() if entropies.min() < entropies[0] - MIN_ENTROPY_GAIN else 0]

@@ -45,7 +45,8 @@ class SparsePoints:
     def without_strays(self) -> "SparsePoints | None":
         """The points that can be trusted, if any."""
         kept = np.flatnonzero(np.isfinite(self.positions).all(axis=-1))
-        if len(kept) == 0:
+        # Some converters write a cloud of zeros because a file is required.
+        if len(kept) == 0 or not np.ptp(self.positions[kept], axis=0).any():
             return None
         kept = kept[~find_strays(self.positions[kept])]
         return SparsePoints(self.positions[kept], self.colors[kept])

@@ -135,9 +135,10 @@ def test_depth_files_and_seed_points_lie_on_the_surface(tmp_path):
     assert torch.cdist(seeds[200:400], surface).min(dim=1).values.max() < 2e-3
 
 
-def test_an_empty_point_cloud_is_no_point_cloud(folder):
-    header = "ply\nformat ascii 1.0\nelement vertex 0\nproperty float x\nproperty float y\nproperty float z\n"
-    (folder / "sparse_pc.ply").write_text(header + "end_header\n")
+@pytest.mark.parametrize("count", [0, 50])
+def test_a_placeholder_is_no_point_cloud(folder, count):
+    header = f"ply\nformat ascii 1.0\nelement vertex {count}\nproperty float x\nproperty float y\nproperty float z\n"
+    (folder / "sparse_pc.ply").write_text(header + "end_header\n" + "0 0 0\n" * count)
     assert "points3D_xyz" not in parse(folder).metadata
 
 
