@@ -1,0 +1,171 @@
+"""nerfstudio's datamanager, with images kept as bytes and quick batches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import tyro
+from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.configs.dataparser_configs import AnnotatedDataParserUnion
+from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, VanillaDataManagerConfig
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from nerfstudio.data.pixel_samplers import PixelSamplerConfig
+from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
+from numpy.typing import NDArray
+
+from core_ns.checkpoint import require_entries
+from core_ns.dataparser import CaptureDataParserConfig
+from core_ns.dataset import CaptureDataset, check_dataset
+from core_ns.errors import UserError
+from core_ns.layout import SceneLayout
+from core_ns.memory import available_memory
+from core_ns.pixels import ErrorSampler, PixelStore
+from core_ns.rays import PixelRays
+
+
+@dataclass
+class FastDataManagerConfig(VanillaDataManagerConfig):
+    """The capture, and how pixels are drawn from it."""
+
+    _target: type = field(default_factory=lambda: FastDataManager)
+    dataparser: AnnotatedDataParserUnion = field(default_factory=CaptureDataParserConfig)
+    """Reads the capture."""
+    downscale_factor: float | None = None
+    """Divides each side of each image. By default, the smallest whole number that leaves 2.5 megapixels or less."""
+    scene_space: Literal["auto", "box", "contract", "forward"] = "auto"
+    """A bounded box, an unbounded scene contracted around its subject, or a forward-facing frustum."""
+    scene_scale: float = 1.0
+    """Enlarges the box, subject or frustum that was found."""
+    train_num_rays_per_batch: int = 1024
+    """Rays in the first batch. The method adapts the number from there."""
+    images_on_gpu: bool = False
+    """Keep the images on the GPU even if they take more than a quarter of its free memory."""
+
+    # These stock settings would do nothing here, so they get no flags.
+    train_num_images_to_sample_from: tyro.conf.Suppress[int] = -1
+    train_num_times_to_repeat_images: tyro.conf.Suppress[int] = -1
+    eval_num_images_to_sample_from: tyro.conf.Suppress[int] = -1
+    eval_num_times_to_repeat_images: tyro.conf.Suppress[int] = -1
+    masks_on_gpu: tyro.conf.Suppress[bool] = False
+    patch_size: tyro.conf.Suppress[int] = 1
+    pixel_sampler: tyro.conf.Suppress[PixelSamplerConfig] = field(default_factory=PixelSamplerConfig)
+
+
+class StoredDataset(CaptureDataset):
+    """A dataset that stops decoding files once its images are in memory."""
+
+    store: PixelStore | None = None
+
+    def get_numpy_image(self, image_idx: int) -> NDArray[np.uint8]:
+        if self.store is None:
+            return super().get_numpy_image(image_idx)
+        return self.store.image(image_idx).cpu().numpy()
+
+
+class Batches:
+    """Draws batches of rays from one dataset."""
+
+    def __init__(self, dataset: StoredDataset, rays: int, device: torch.device | str, force_device: bool) -> None:
+        self._device = device
+        sizes = torch.cat([dataset.cameras.height, dataset.cameras.width], 1)
+        self._images = dataset.store = PixelStore(sizes, 3 + dataset.has_alpha, dataset.get_numpy_image)
+        masks = None
+        if dataset.has_masks:
+            masks = PixelStore(sizes, 1, lambda index: np.atleast_3d(np.asarray(dataset.get_numpy_mask(index))))
+        if force_device or self._images.num_bytes < available_memory(device) / 4:
+            for store in filter(None, (self._images, masks)):
+                store.move_to(device)
+        self.sampler = ErrorSampler(self._images.sizes, masks, rays)
+        if self.sampler.is_empty:
+            raise UserError(f"The masks of the images in {dataset.image_filenames[0].parent} hide every pixel.")
+        self._make_rays = PixelRays(dataset.cameras.to(device))
+
+    def draw(self) -> tuple[RayBundle, dict[str, Any]]:
+        """Rays, and for each its `indices` (image, row, column), `image` colour (RGB or RGBA), `tiles` and `odds`."""
+        pixels, tiles, odds = self.sampler.draw()
+        colours = self._images[pixels].to(self._device) / 255
+        pixels = pixels.to(self._device)
+        return self._make_rays(pixels), {"indices": pixels, "image": colours, "tiles": tiles, "odds": odds.to(self._device)}
+
+
+class FastDataManager(VanillaDataManager):
+    """Decodes images only when batches are first needed, so evaluation and rendering start quickly."""
+
+    config: FastDataManagerConfig
+    train_dataset: StoredDataset
+    eval_dataset: StoredDataset
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._train_batches: Batches | None = None
+        self._eval_batches: Batches | None = None
+        super().__init__(*args, **kwargs)
+
+    def _dataset(self, outputs: DataparserOutputs) -> StoredDataset:
+        return StoredDataset(outputs, self.config.camera_res_scale_factor, self.config.downscale_factor)
+
+    def create_train_dataset(self) -> StoredDataset:
+        return self._dataset(self.train_dataparser_outputs)
+
+    def create_eval_dataset(self) -> StoredDataset:
+        return self._dataset(self.dataparser.get_dataparser_outputs(split=self.test_split))
+
+    def setup_train(self) -> None:
+        """Nothing yet: see `train_batches`."""
+
+    def setup_eval(self) -> None:
+        self.fixed_indices_eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
+        self.eval_dataloader = RandIndicesEvalDataloader(self.eval_dataset, device=self.device)
+
+    def train_batches(self) -> Batches:
+        """Loads the training images on the first call."""
+        if self._train_batches is None:
+            check_dataset(self.train_dataset)
+            rays = self.config.train_num_rays_per_batch
+            self._train_batches = Batches(self.train_dataset, rays, self.device, self.config.images_on_gpu)
+        return self._train_batches
+
+    @property
+    def train_pixel_sampler(self) -> Any:
+        """Where nerfstudio's exporters set the size of a batch."""
+        return _BatchSize(self)
+
+    def choose_layout(self) -> SceneLayout:
+        from core_ns.capture.choose_layout import choose_layout  # slow to import, and needed only to start a run
+
+        outputs, config = self.train_dataparser_outputs, self.config
+        return choose_layout(outputs, self.train_dataset.has_alpha, config.scene_space, config.scene_scale)
+
+    def next_train(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
+        self.train_count += 1
+        return self.train_batches().draw()
+
+    def next_eval(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
+        self.eval_count += 1
+        if self._eval_batches is None:
+            self._eval_batches = Batches(self.eval_dataset, self.config.eval_num_rays_per_batch, self.device, False)
+        return self._eval_batches.draw()
+
+    def training_state(self) -> dict[str, Any]:
+        return self.train_batches().sampler.state()
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        require_entries(state, *self.training_state())
+        self.train_batches().sampler.load_state(state)
+
+
+class _BatchSize:
+    """The viewer reads every attribute of the datamanager, so this one must not load the images until it is used."""
+
+    def __init__(self, datamanager: FastDataManager) -> None:
+        self._datamanager = datamanager
+
+    @property
+    def num_rays_per_batch(self) -> int:
+        return self._datamanager.train_batches().sampler.num_rays_per_batch
+
+    @num_rays_per_batch.setter
+    def num_rays_per_batch(self, count: int) -> None:
+        self._datamanager.train_batches().sampler.num_rays_per_batch = count

@@ -1,0 +1,81 @@
+"""Turns a kernel body, and the functions that it calls, into one backend's compiled functions."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FunctionType
+from typing import Any, get_type_hints
+
+import numpy as np
+
+from core_ns.kernels import language
+
+ELEMENT_TYPES = {language.Floats: "float32", language.Ints: "int64", language.Bytes: "uint8"}
+SCALAR_TYPES = {float: "float32", int: "int64", bool: "boolean"}
+
+
+def argument_kinds(body: Callable[..., None]) -> list[Any]:
+    """The annotation of each argument that follows `work`."""
+    hints = get_type_hints(body)
+    return [hints[name] for name in list(inspect.signature(body).parameters)[1:]]
+
+
+def numba_types(body: Callable[..., None], types: Any) -> tuple[Any, ...]:
+    """The body's argument types, taken from a backend's `types` module."""
+    return tuple(
+        getattr(types, ELEMENT_TYPES[kind])[::1] if kind in ELEMENT_TYPES else getattr(types, SCALAR_TYPES[kind])
+        for kind in argument_kinds(body)
+    )
+
+
+def _callees(function: Any) -> Iterator[tuple[str, Any]]:
+    for name in function.__code__.co_names:
+        value = function.__globals__.get(name)
+        if isinstance(value, FunctionType) and hasattr(value, "is_kernel_code"):
+            yield name, value
+
+
+def _source_files(function: Any) -> set[str]:
+    return {function.__code__.co_filename}.union(*(_source_files(callee) for _, callee in _callees(function)))
+
+
+def fingerprint(body: Callable[..., None]) -> str:
+    """A name that changes with any file that the compiled body depends on. Numba's cache watches only one file."""
+    files = _source_files(body) | {str(path) for path in Path(__file__).parent.glob("*.py")}
+    digest = hashlib.sha256(b"".join(sorted(Path(file).read_bytes() for file in files)))
+    return f"{body.__name__}_{digest.hexdigest()[:12]}"
+
+
+def _as_float32(constant: Any) -> Any:
+    if isinstance(constant, tuple):
+        return tuple(_as_float32(element) for element in constant)
+    return np.float32(constant) if type(constant) is float else constant
+
+
+def with_globals(function: Any, name: str | None = None, **replacements: Any) -> Any:
+    """A copy of a function that sees other globals, and whose floats are float32.
+
+    Unlike a closure's contents, globals are no part of Numba's cache key, which must be the same in every process.
+    """
+    code = function.__code__.replace(co_consts=_as_float32(function.__code__.co_consts))
+    seen = {key: _as_float32(value) for key, value in function.__globals__.items()}
+    copy = FunctionType(code, seen | replacements)
+    copy.__name__ = copy.__qualname__ = name or function.__name__
+    return copy
+
+
+class Binder:
+    """Compiles kernel code for one backend, each function once."""
+
+    def __init__(self, jit: Callable[[Any], Any], width: int, primitives: dict[Any, Any]) -> None:
+        self._jit = jit
+        self._width = width
+        self._bound = dict(primitives)
+
+    def bind(self, function: Any) -> Any:
+        """The backend's version of a body or of an `inline` function."""
+        if function not in self._bound:
+            callees = {name: self.bind(callee) for name, callee in _callees(function)}
+            self._bound[function] = self._jit(with_globals(function, WIDTH=self._width, **callees))
+        return self._bound[function]

@@ -1,0 +1,147 @@
+"""Kernels, and the choice of what runs them. Numba is imported only when a kernel is first needed."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+
+from core_ns.kernels.binding import ELEMENT_TYPES, argument_kinds
+from core_ns.kernels.language import Floats, Work
+
+Backend = Literal["cpu", "cuda", "torch"]
+
+_CUDA_LANES = 16
+_forced_backend: Backend | None = None
+
+
+class Kernel:
+    """A body that can be launched on any backend, as `kernel(items, *arguments)`."""
+
+    every: ClassVar[list["Kernel"]] = []
+
+    def __init__(self, body: Callable[..., None], lanes: bool, grain: int, cpu_only: bool) -> None:
+        self.body = body
+        self.cuda_threads = _CUDA_LANES if lanes else 1
+        self.cpu_only = cpu_only
+        self._grain = grain
+        self._kinds = argument_kinds(body)
+        self._compiled: dict[Backend, Any] = {}
+        Kernel.every.append(self)
+
+    def compiled(self, backend: Backend) -> Any:
+        """The kernel as a backend runs it."""
+        if backend not in self._compiled:
+            if backend == "cpu":
+                from core_ns.kernels.cpu import CpuKernel
+
+                self._compiled[backend] = CpuKernel(self.body, self._grain, _announce_compilation)
+            else:
+                from core_ns.kernels.cuda import CudaKernel
+
+                self._compiled[backend] = CudaKernel(self.body, self.cuda_threads)
+        return self._compiled[backend]
+
+    def __call__(self, items: int, *arguments: Any) -> None:
+        if items:
+            device = next(value.device for value in arguments if isinstance(value, torch.Tensor))
+            checked = [_check(value, kind) for value, kind in zip(arguments, self._kinds, strict=True)]
+            self.compiled(backend_for(device))(items, checked)
+
+
+def _check(value: Any, kind: Any) -> Any:
+    if kind not in ELEMENT_TYPES:
+        return np.float32(value) if kind is float else kind(value)
+    # Bodies read raw memory, so a tensor of another type or order would be misread without any error.
+    if value.dtype != getattr(torch, ELEMENT_TYPES[kind]) or not value.is_contiguous():
+        raise TypeError(f"a kernel needs a contiguous {ELEMENT_TYPES[kind]} tensor, not this {value.dtype} one")
+    return value.detach().view(-1)
+
+
+def kernel(
+    *, lanes: bool = False, grain: int = 64, cpu_only: bool = False
+) -> Callable[[Callable[..., None]], Kernel]:
+    """Makes a kernel from a body whose arguments are annotated with the types of `core_ns.kernels.language`.
+
+    Args:
+        lanes: Whether several CUDA threads share an item. Otherwise it has one, and `total` may be used.
+        grain: CPU threads take turns of this many items. With 0 every thread sees every item, and writes only what
+            it owns, which is how a scatter avoids races.
+        cpu_only: The op runs its PyTorch definition on CUDA, where a library does the job better.
+    """
+    return lambda body: Kernel(body, lanes, grain, cpu_only)
+
+
+@functools.cache
+def _announce_compilation() -> None:
+    print("Compiling kernels for this machine. Later runs reuse them.", flush=True)
+
+
+def _probe(work: Work, flag: Floats) -> None:
+    flag[work.item] = 1.0
+
+
+@functools.cache
+def _cuda_failure() -> str | None:
+    """Why CUDA kernels cannot run here, or None if they can."""
+    try:
+        from core_ns.kernels.cuda import CudaKernel
+
+        flag = torch.zeros(1, device="cuda")
+        CudaKernel(_probe, 1)(1, [flag])
+        return None if flag.item() else "a test kernel did not run"
+    except Exception as error:  # numba-cuda reports a missing or mismatched toolkit with many kinds of exception
+        return f"{type(error).__name__}: {error}".splitlines()[0]
+
+
+def backend_for(device: torch.device) -> Backend:
+    """What runs the ops on a device. "torch" stands for their PyTorch definitions."""
+    if _forced_backend is not None:
+        return _forced_backend
+    if device.type == "cuda":
+        return "torch" if _cuda_failure() else "cuda"
+    return "cpu" if device.type == "cpu" else "torch"
+
+
+def has_kernels(tensor: torch.Tensor) -> bool:
+    """Whether an op on this tensor runs fused."""
+    return backend_for(tensor.device) != "torch"
+
+
+def count_parts(device: torch.device) -> int:
+    """`Work.parts` of a launch on this device, for sizing the buffers that each part keeps for itself."""
+    return torch.get_num_threads() if backend_for(device) == "cpu" else 1
+
+
+@contextlib.contextmanager
+def force_backend(backend: Backend) -> Iterator[None]:
+    """Runs the ops on one backend whatever the device, to compare backends."""
+    global _forced_backend
+    previous, _forced_backend = _forced_backend, backend
+    try:
+        yield
+    finally:
+        _forced_backend = previous
+
+
+def compile_kernels(device: torch.device) -> None:
+    """Compiles every imported kernel now. The viewer interrupts its renders, which a compilation would not survive."""
+    backend = backend_for(device)
+    for each in Kernel.every:
+        if backend == "cpu" or (backend == "cuda" and not each.cpu_only):
+            each.compiled(backend)
+
+
+def describe_backend(device: torch.device) -> str:
+    """A few words on what runs the ops, with the way to the fast path where it is missing."""
+    backend = backend_for(device)
+    if backend == "cpu":
+        return "Numba CPU kernels"
+    if backend == "cuda":
+        return "Numba CUDA kernels"
+    if device.type != "cuda":
+        return "plain PyTorch, which is slow; `--machine.device-type cpu` uses the fused kernels"
+    major = (torch.version.cuda or "12").split(".")[0]
+    return f"plain PyTorch, which is slow ({_cuda_failure()}); for the fast path: pip install 'numba-cuda[cu{major}]'"

@@ -1,0 +1,130 @@
+"""Holds a capture's pixels as bytes, and draws them where the error is."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+TILE = 8
+"""Errors are kept for squares of this many pixels on a side."""
+
+_TILES_PER_STEP = 16_384  # the odds are rebuilt so seldom that a step pays for this many tiles, whatever their number
+_LEAST_ODDS = 0.1  # as a share of the mean, so that no tile is forgotten
+import os
+K=lambda n,d: float(os.environ.get(n,d))
+
+
+class PixelStore:
+    """Images of any sizes, end to end in one tensor of bytes."""
+
+    def __init__(self, sizes: Tensor, channels: int, read: Callable[[int], np.ndarray]) -> None:
+        """`sizes` is [N, 2], height then width, and `read` gives image i as uint8 [height, width, channels]."""
+        self.sizes = sizes
+        self._starts = torch.nn.functional.pad(sizes.prod(1).cumsum(0), (1, 0))
+        self._pixels = torch.from_numpy(np.empty((int(self._starts[-1]), channels), np.uint8))
+
+        def fill(index: int) -> None:
+            self.image(index).numpy()[:] = read(index)
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(fill, range(len(sizes))))
+
+    @property
+    def num_bytes(self) -> int:
+        return self._pixels.numel()
+
+    def move_to(self, device: torch.device | str) -> None:
+        self.sizes, self._starts, self._pixels = (part.to(device) for part in (self.sizes, self._starts, self._pixels))
+
+    def image(self, index: int) -> Tensor:
+        """A view [height, width, channels]."""
+        return self._pixels[self._starts[index] : self._starts[index + 1]].view(*self.sizes[index].tolist(), -1)
+
+    def __getitem__(self, pixels: Tensor) -> Tensor:
+        """The bytes [R, channels] of `pixels` [R, 3]: image, row, column."""
+        image, row, column = pixels.unbind(1)
+        start, width = self._starts.index_select(0, image), self.sizes[:, 1].index_select(0, image)
+        return self._pixels.index_select(0, start + row * width + column)
+
+
+class ErrorSampler:
+    """Draws pixels with odds that follow their tile's recent error."""
+
+    def __init__(self, sizes: Tensor, masks: PixelStore | None, num_rays_per_batch: int) -> None:
+        self.num_rays_per_batch = num_rays_per_batch  # nerfstudio's exporters set this by name
+        self._sizes, self._masks = sizes, masks
+        self._tile_counts = -(-sizes // TILE)
+        self._starts = torch.nn.functional.pad(self._tile_counts.prod(1).cumsum(0), (1, 0))
+        self._is_open = torch.ones(int(self._starts[-1]), dtype=torch.bool, device=sizes.device)
+        if masks is not None:
+            for index, tiles in enumerate(self._is_open.split(self._starts.diff().tolist())):
+                mask = masks.image(index).permute(2, 0, 1).float()
+                tiles.copy_(torch.nn.functional.max_pool2d(mask, TILE, ceil_mode=True).flatten())
+        self._errors = self._is_open.float()
+        self._new_errors, self._new_counts = torch.zeros(2, len(self._errors), device=sizes.device)
+        self._reports = 0
+        self._rebuild_odds()
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the masks leave no pixel to draw."""
+        return not self._is_open.any()
+
+    def draw(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Pixels [R, 3], their tiles [R], and their odds [R] against an even draw. Masked pixels are left out."""
+        count, device = self.num_rays_per_batch, self._sizes.device
+        # One draw from each equal slice of the odds: the tiles come out in order, which is kind to the caches.
+        slices = torch.arange(count, device=device) + torch.rand(count, dtype=torch.float64, device=device)
+        tiles = torch.searchsorted(self._summed_odds, slices * (self._summed_odds[-1] / count), right=True)
+        tiles.clamp_(max=len(self._errors) - 1)
+        images = torch.searchsorted(self._starts, tiles, right=True) - 1
+        within, across = tiles - self._starts.index_select(0, images), self._tile_counts[:, 1].index_select(0, images)
+        rows = within // across
+        places = torch.stack([rows, within - rows * across], 1) * TILE + torch.randint(TILE, (count, 2), device=device)
+        last = self._sizes.index_select(0, images) - 1
+        pixels = torch.cat([images[:, None], torch.minimum(places, last)], 1)
+        is_valid = (places <= last).all(1)
+        if self._masks is not None:
+            is_valid &= self._masks[pixels][:, 0] > 0
+        kept = is_valid.nonzero()[:, 0]
+        if not len(kept):
+            return self.draw()
+        tiles = tiles.index_select(0, kept)
+        return pixels.index_select(0, kept), tiles, self._odds.index_select(0, tiles)
+
+    def report(self, tiles: Tensor, squared_errors: Tensor) -> None:
+        """Tells the sampler how the pixels that it drew came out."""
+        self._new_errors.index_add_(0, tiles, squared_errors.to(tiles.device).nan_to_num(0.0, 0.0))
+        self._new_counts.index_add_(0, tiles, torch.ones_like(tiles, dtype=torch.float32))
+        self._reports += 1
+        if self._reports % max(16, len(self._errors) // _TILES_PER_STEP) == 0:
+            is_unseen = (self._errors == 1) & self._is_open
+            trust = torch.where(is_unseen, self._new_counts.clamp(max=1), 1 - K("KEEP",0.8) ** self._new_counts)
+            self._errors.lerp_(self._new_errors / self._new_counts.clamp(min=1), trust)
+            self._new_errors.zero_()
+            self._new_counts.zero_()
+            self._rebuild_odds()
+
+    def _rebuild_odds(self) -> None:
+        is_seen = (self._errors != 1) & self._is_open
+        sizes = self._errors ** K("POW",0.5)
+        typical = (sizes * is_seen).sum() / is_seen.sum().clamp(min=1) + 1e-9
+        odds = (torch.where(is_seen, sizes, typical) + K("LEAST",_LEAST_ODDS) * typical) * self._is_open
+        self._odds = odds * (self._is_open.sum() / odds.sum())
+        self._summed_odds = self._odds.cumsum(0, dtype=torch.float64)
+
+    def state(self) -> dict[str, Any]:
+        """What `load_state` needs to go on with the same draws."""
+        return {
+            "rays": self.num_rays_per_batch,
+            "reports": self._reports,
+            "errors": torch.stack([self._errors, self._new_errors, self._new_counts]),
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.num_rays_per_batch, self._reports = state["rays"], state["reports"]
+        self._errors, self._new_errors, self._new_counts = state["errors"].to(self._sizes.device)
+        self._rebuild_odds()

@@ -1,0 +1,126 @@
+"""The radiance field: density and appearance factors in a scene space."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import torch
+from nerfstudio.cameras.rays import RaySamples
+from nerfstudio.field_components.field_heads import FieldHeadNames
+from nerfstudio.fields.base_field import Field
+from torch import Tensor
+
+from tensorf_ns import occupancy
+from tensorf_ns.factors import Factors
+from tensorf_ns.heads import Head
+from tensorf_ns.ops.lookup import sum_slopes
+from tensorf_ns.ops.march import StepRule
+from tensorf_ns.ops.space import BOX, Space
+from core_ns.pixels import K
+
+DENSITY_SHIFT = K("SHIFT",-7.0)
+DENSITY_SCALE = K("SCALE",100.0)
+LEAST_DEPTH = K("LD", 2e-3)
+"""A sample that stops less light than this is left out."""
+
+_UNIT_SPACE = Space(BOX, tuple(torch.eye(3, 4).flatten().tolist()), (1.0,) * 3, (-1.0,) * 3, (1.0,) * 3, 0.0, 0.0)
+
+
+class TensoRFField(Field):
+    """Starts as an empty placeholder, and gets its space and size from `start` or from a checkpoint."""
+
+    clearances: Tensor
+
+    def __init__(self, density: Factors, appearance: Factors, head: Head, step: float) -> None:
+        super().__init__()
+        self.density, self.appearance, self.head = density, appearance, head
+        self.space = _UNIT_SPACE
+        self.is_pruned = False
+        """Whether thin haze counts as empty. A new field is all haze, and must keep it to get any gradient."""
+        self._step = step
+        self.register_buffer("clearances", torch.ones(1, 1, 1, dtype=torch.uint8))
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.density.layout.size
+
+    @property
+    def step_length(self) -> float:
+        """The distance between samples, in the measure of the space."""
+        return self._step * self.space.voxel_length(self.size)
+
+    @property
+    def rule(self) -> StepRule:
+        scale = DENSITY_SCALE * self.step_length
+        least_feature = math.log(math.expm1(LEAST_DEPTH / scale)) - DENSITY_SHIFT if self.is_pruned else -1e4
+        return StepRule(self._step, DENSITY_SHIFT, scale, least_feature)
+
+    def start(self, space: Space, resolution: float) -> None:
+        """Fills a space with new, random factors."""
+        self.space, self.is_pruned = space, False
+        for factors in (self.density, self.appearance):
+            factors.randomize(space.grid_size(resolution))
+        self.refresh_occupancy()
+
+    def resize(self, resolution: float, shrink: bool) -> None:
+        """Moves to another resolution, over the whole space or over just the box that holds matter."""
+        bounds = occupancy.occupied_bounds(self.clearances == 0, self.size) if shrink else ((0, 0, 0), (1, 1, 1))
+        self.space = self.space.cropped(*bounds)
+        for factors in (self.density, self.appearance):
+            factors.resample(self.space.grid_size(resolution), *bounds)
+        self.refresh_occupancy()
+
+    def refresh_occupancy(self) -> None:
+        self.clearances = occupancy.clearances(occupancy.cell_maxima(self.density) > self.rule.least_feature)
+
+    def normals(self, points: Tensor, world_points: Tensor) -> Tensor:
+        """Unit vectors [N, 3] in the world along which density falls, at the same points in the cube and the world."""
+        slopes = sum_slopes(self.density.table.detach(), self.density.layout, points)
+        return -torch.nn.functional.normalize(self.space.pull_back(world_points, slopes), dim=1)
+
+    def get_density(self, ray_samples: RaySamples) -> tuple[Tensor, Tensor]:
+        """Density per world unit along each ray, and the appearance components."""
+        points, density = self._locate(ray_samples)
+        return density, self.appearance(points).view(*ray_samples.shape, -1)
+
+    def density_fn(self, positions: Tensor, times: Tensor | None = None) -> Tensor:
+        """Density [..., 1] at world positions, per unit of the space's measure."""
+        points = self.space.to_unit(positions).reshape(-1, 3)
+        is_inside = ((points >= 0) & (points <= 1)).all(1)
+        depths = self.rule.optical_depth(self.density(points, summed=True)) * is_inside
+        return (depths / self.step_length).view(*positions.shape[:-1], 1)
+
+    def stretch(self, positions: Tensor, directions: Tensor) -> Tensor:
+        """The length [..., 1], in the space's measure, of one world unit along each direction."""
+        velocity = torch.func.jvp(self.space.to_unit, (positions.detach(),), (directions.detach().contiguous(),))[1]
+        return (velocity * velocity.new_tensor(self.space.sides)).norm(dim=-1, keepdim=True)
+
+    def _locate(self, ray_samples: RaySamples) -> tuple[Tensor, Tensor]:
+        positions = self._sample_locations = ray_samples.frustums.get_positions()
+        density = self.density_fn(positions) * self.stretch(positions, ray_samples.frustums.directions)
+        return self.space.to_unit(positions).reshape(-1, 3), density
+
+    def get_normals(self) -> Tensor:
+        assert self._sample_locations is not None, "normals are those of the samples last given to get_density"
+        world_points = self._sample_locations.detach().reshape(-1, 3)
+        return self.normals(self.space.to_unit(world_points), world_points).view_as(self._sample_locations)
+
+    def get_outputs(
+        self, ray_samples: RaySamples, density_embedding: Tensor | None = None
+    ) -> dict[FieldHeadNames, Tensor]:
+        components = self.get_density(ray_samples)[1] if density_embedding is None else density_embedding
+        directions = ray_samples.frustums.directions.reshape(-1, 3)
+        rays = torch.arange(len(directions), device=directions.device)
+        return {FieldHeadNames.RGB: self.head(components.flatten(0, -2), directions, rays).view(*ray_samples.shape, 3)}
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"space": dataclasses.asdict(self.space), "is_pruned": self.is_pruned}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.space, self.is_pruned = Space(**state["space"]), state["is_pruned"]
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        self.clearances = self.clearances.new_empty(state[prefix + "clearances"].shape)
+        super()._load_from_state_dict(state, prefix, *args)

@@ -1,0 +1,50 @@
+"""When the grid grows, shrinks to its content, and has its occupancy refreshed."""
+
+import math
+
+from core_ns.errors import UserError
+from tensorf_ns.config import TensoRFModelConfig
+from tensorf_ns.field import TensoRFField
+from tensorf_ns.ops.space import BOX
+
+HAZE_STEPS = 60
+"""The steps that a new field needs to gather its haze into surfaces, however short the run."""
+
+_SHRINKS = 2
+_VOXELS_PER_STEP = 300_000  # a refresh is so seldom that a step pays for this many voxels
+_LEAST_REFRESH_INTERVAL = 16
+
+
+def require_matter(field: TensoRFField) -> None:
+    if not (field.clearances == 0).any():
+        raise UserError(
+            "The field has become empty. The likely causes are images that show nothing (all transparent or masked), "
+            "poses that do not belong to the images, a scene that lies outside the scene space (see "
+            "--pipeline.datamanager.scene-space and scene-scale), or a learning rate or penalty that is too high."
+        )
+
+
+class Growth:
+    """Every decision depends on the step alone, so a resumed run makes the same ones."""
+
+    def __init__(self, config: TensoRFModelConfig, planned_steps: int) -> None:
+        self._config = config
+        first, stages = min(config.start_resolution, config.resolution), len(config.grow_at)
+        steps = [min(round(fraction * planned_steps), planned_steps - 1) for fraction in sorted(config.grow_at)]
+        self.start_resolution = first if stages else config.resolution
+        # Of several growths that fall on one step, the last is kept.
+        self._resolutions = {
+            step: first * (config.resolution / first) ** ((stage + 1) / stages) for stage, step in enumerate(steps)
+        }
+        self._shrink_steps = [step for step in self._resolutions if step >= HAZE_STEPS][:_SHRINKS]
+        self._longest_interval = max(_LEAST_REFRESH_INTERVAL, planned_steps // 20)
+
+    def before_step(self, field: TensoRFField, step: int) -> None:
+        interval = min(max(_LEAST_REFRESH_INTERVAL, math.prod(field.size) // _VOXELS_PER_STEP), self._longest_interval)
+        field.is_pruned = step >= HAZE_STEPS
+        shrink = self._config.shrink and field.space.kind == BOX and step in self._shrink_steps
+        if field.is_pruned and ((step - HAZE_STEPS) % interval == 0 or shrink):
+            field.refresh_occupancy()
+            require_matter(field)
+        if step in self._resolutions:
+            field.resize(self._resolutions[step], shrink)

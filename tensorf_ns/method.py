@@ -1,0 +1,35 @@
+"""The methods `tensorf-vm` and `tensorf-cp`, as nerfstudio finds them."""
+
+from nerfstudio.plugins.types import MethodSpecification
+
+from core_ns.schedules import CosineScheduleConfig
+from core_ns.trainer import FastTrainerConfig
+from tensorf_ns.config import TensoRFModelConfig
+from tensorf_ns.optimizer import NetworkAdamConfig, TableAdamConfig
+from tensorf_ns.pipeline import TensoRFPipelineConfig
+
+
+def _trainer(name: str, model: TensoRFModelConfig, steps: int) -> FastTrainerConfig:
+    return FastTrainerConfig(
+        method_name=name,
+        max_num_iterations=steps,
+        pipeline=TensoRFPipelineConfig(model=model),
+        optimizers={
+            "factors": {"optimizer": TableAdamConfig(lr=0.03), "scheduler": CosineScheduleConfig(final=0.02)},
+            "network": {"optimizer": NetworkAdamConfig(lr=4e-3), "scheduler": CosineScheduleConfig(final=0.02)},
+        },
+    )
+
+
+tensorf_vm = MethodSpecification(
+    _trainer("tensorf-vm", TensoRFModelConfig(), steps=15_000),
+    "TensoRF on fused kernels, factored into vectors and matrices. Fast on a CPU too.",
+)
+tensorf_cp = MethodSpecification(
+    _trainer(
+        "tensorf-cp",
+        TensoRFModelConfig(decomposition="cp", density_rank=96, appearance_rank=288, resolution=500),
+        steps=10_000,
+    ),
+    "TensoRF factored into vectors alone: a model of a few megabytes.",
+)

@@ -1,0 +1,204 @@
+"""TensoRF as a nerfstudio model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.model_components import renderers
+from nerfstudio.models.base_model import Model
+from nerfstudio.utils import colormaps
+from torch import Tensor, nn
+
+from core_ns.errors import UserError
+from core_ns.metrics import image_metrics
+from core_ns.rays import frame_rays
+from tensorf_ns.config import TensoRFModelConfig
+from tensorf_ns.factors import Factors
+from tensorf_ns.field import TensoRFField
+from tensorf_ns.growth import require_matter
+from tensorf_ns.heads import HarmonicsHead, Head, MlpHead
+from tensorf_ns.occupancy import cell_counts
+from tensorf_ns.ops import composite
+from tensorf_ns.ops.march import Samples
+from tensorf_ns.ops.regularize import add_penalty_gradient
+from tensorf_ns.plane_view import PlaneView
+from tensorf_ns.samplers import SAMPLERS
+from core_ns.pixels import K
+
+FAR = 1e4
+"""Where rays end. The subject lies within [-1, 1]."""
+
+_VIEW_SHADING_WEIGHT = K("VSW",0.01)
+
+
+class TensoRFModel(Model):
+    """Marches rays through the field, shades the samples that matter, and blends them."""
+
+    config: TensoRFModelConfig
+
+    def populate_modules(self) -> None:
+        config = self.config
+        density = Factors(config.decomposition, config.density_rank)
+        appearance = Factors(config.decomposition, config.appearance_rank)
+        components = appearance.layout.components
+        head: Head = (
+            HarmonicsHead(components)
+            if config.head == "sh"
+            else MlpHead(components, config.features, config.hidden_width, config.feature_octaves, config.view_octaves)
+        )
+        self.field = TensoRFField(density, appearance, head, config.step_size)
+        self.sampler = SAMPLERS[config.sampler]()
+        self.log_gains = nn.Parameter(torch.zeros(self.num_train_data, 3))
+        self.register_buffer("background", torch.ones(3))
+        self.plane_view = PlaneView(density)
+        self.register_load_state_dict_post_hook(_restore_occupancy)
+
+    def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
+        return {
+            "factors": [self.field.density.table, self.field.appearance.table],
+            "network": [*self.field.head.parameters(), self.log_gains],
+        }
+
+    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:
+        field, origins, directions = self.field, ray_bundle.origins, ray_bundle.directions
+        # Rays that bring their own bounds, such as the texture exporter's, need not start at a camera.
+        near = origins.new_full((len(origins),), field.space.near) if ray_bundle.nears is None else ray_bundle.nears
+        far = torch.full_like(near, FAR) if ray_bundle.fars is None else ray_bundle.fars.clamp(max=FAR)
+        samples, lengths = self.sampler(field, ray_bundle, near.flatten().float(), far.flatten().float())
+        if origins.requires_grad or directions.requires_grad:
+            samples.points = field.space.to_unit(_world_points(ray_bundle, samples.rays, samples.distances))
+
+        depths = field.rule.optical_depth(field.density(samples.points, summed=True, known=samples.features))
+        weights, opacities, spreads = composite.weigh(depths if lengths is None else depths * lengths, samples)
+        if self.training:
+            offsets, quantum = torch.rand_like(opacities), self.config.shading_weight
+        else:
+            offsets, quantum = torch.full_like(opacities, 0.5), _VIEW_SHADING_WEIGHT
+        choice = composite.choose(weights, opacities, samples, offsets, quantum)
+        points, rays = samples.points.index_select(0, choice.indices), samples.rays.index_select(0, choice.indices)
+        colours = composite.blend(weights, field.head(field.appearance(points), directions, rays), samples, choice)
+
+        outputs: dict[str, Any] = {"accumulation": opacities[:, None]}
+        if not self.training:
+            rgb = torch.lerp(self._background(), colours, outputs["accumulation"]).clamp(0, 1)
+            return {"rgb": rgb, **outputs, **self._geometry(ray_bundle, samples, choice, weights, opacities)}
+        if self.config.exposure:
+            gains = (self.log_gains - self.log_gains.mean(0)).exp()
+            colours = colours * gains.index_select(0, ray_bundle.camera_indices[:, 0])
+        # Against a random background, only what is opaque in the images can be opaque in the field.
+        background = torch.rand_like(colours)
+        return outputs | {
+            "rgb": torch.lerp(background, colours, outputs["accumulation"]),
+            "background": background,
+            "spreads": spreads,
+            "num_samples": len(weights),
+            "num_shaded": len(rays),
+        }
+
+    def _background(self) -> Tensor:
+        override = renderers.BACKGROUND_COLOR_OVERRIDE  # the crop box's colour
+        return self.background if override is None else override.to(self.device)
+
+    @torch.no_grad()
+    def _geometry(
+        self, rays: RayBundle, samples: Samples, choice: composite.Choice, weights: Tensor, opacities: Tensor
+    ) -> dict[str, Tensor]:
+        owners, distances, points = (
+            values.index_select(0, choice.indices) for values in (samples.rays, samples.distances, samples.points)
+        )
+        normals = self.field.normals(points, _world_points(rays, owners, distances))
+        normals = nn.functional.normalize(composite.blend(weights, normals, samples, choice), dim=1)
+        # An empty ray ends past the subject, which tells the TSDF exporter that all it crossed is free.
+        past_subject = rays.origins.norm(dim=1) + 2
+        depth = torch.where(opacities > 0.5, composite.median_distance(weights, opacities, samples), past_subject)
+        return {"depth": depth[:, None], "normals": (normals / 2 + 0.5).clamp(0, 1)}
+
+    @torch.no_grad()
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
+        rays = frame_rays(camera, obb_box)
+        if rays.nears is not None:
+            rays.nears = rays.nears.clamp(min=self.field.space.near)
+        return self.get_outputs_for_camera_ray_bundle(rays) | self.plane_view.pictures(*rays.shape)
+
+    def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
+        """The colour without the background, and the opacity."""
+        opacity = outputs["accumulation"]
+        colour = (outputs[output_name] - (1 - opacity) * self._background()) / opacity.clamp(min=1e-4)
+        return torch.cat([colour.clamp(0, 1), opacity], -1)
+
+    def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Tensor]:
+        """Also leaves each ray's `squared_errors` among the outputs."""
+        truth = batch["image"]
+        if truth.shape[1] == 4:
+            truth = torch.lerp(outputs.get("background", self.background), truth[:, :3], truth[:, 3:])
+        outputs["squared_errors"] = errors = (outputs["rgb"] - truth).square() @ truth.new_full((3,), 1 / 3)
+        evenness = 1 / batch["odds"]
+        return {"psnr": -10 * torch.log10(errors.detach() @ evenness / evenness.sum())}
+
+    def get_loss_dict(
+        self, outputs: dict[str, Any], batch: dict[str, Any], metrics_dict: dict[str, Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        if "squared_errors" not in outputs:
+            self.get_metrics_dict(outputs, batch)
+        shares = batch["odds"] ** -K("BETA",0.5)
+        shares = shares / shares.sum()
+        e = outputs["squared_errors"]
+        if c := K("CHARB",0):
+            e = 2 * c * (e + c * c).sqrt()
+        losses = {"rgb_loss": e @ shares}
+        if self.training and self.config.spread_weight:
+            losses["spread_loss"] = self.config.spread_weight * (outputs["spreads"] @ shares)
+        if self.training and self.config.exposure:
+            losses["exposure_loss"] = K("EXPW",1e-2) * self.log_gains.square().mean()
+        return losses
+
+    def add_penalty_gradients(self) -> None:
+        """L1 and total variation, added after the backward pass to the texels that it touched."""
+        config = self.config
+        for factors, l1, tv in (
+            (self.field.density, config.l1_weight, config.density_tv_weight),
+            (self.field.appearance, 0.0, config.appearance_tv_weight),
+        ):
+            if (l1 or tv) and factors.table.grad is not None:
+                add_penalty_gradient(factors.table, factors.layout, factors.table.grad, l1, tv)
+
+    def get_image_metrics_and_images(
+        self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
+    ) -> tuple[dict[str, float], dict[str, Tensor]]:
+        truth = batch["image"].to(outputs["rgb"].device)
+        images = {
+            "img": torch.cat([truth, outputs["rgb"]], 1),
+            "accumulation": colormaps.apply_colormap(outputs["accumulation"]),
+            "depth": colormaps.apply_depth_colormap(outputs["depth"], accumulation=outputs["accumulation"]),
+            "normals": outputs["normals"],
+        }
+        return image_metrics(outputs["rgb"], truth, batch.get("mask"), self.config.lpips), images
+
+    def check_health(self) -> None:
+        """Stops the run rather than let a ruined field replace a good checkpoint."""
+        if not all(parameter.detach().sum().isfinite() for parameter in self.parameters()):
+            raise UserError(
+                "The field's values turned NaN or infinite. The likely cause is a learning rate or a loss weight "
+                "that is too high: start a new run with a lower --optimizers.*.optimizer.lr."
+            )
+        require_matter(self.field)
+
+    def finished_state_dict(self) -> dict[str, Any]:
+        """The state with half-precision factors, and without the occupancy, which follows from them."""
+        state = self.state_dict()
+        for name in ("field.density.table", "field.appearance.table"):
+            state[name] = state[name].clamp(-6e4, 6e4).half()
+        return state | {"field.clearances": self.field.clearances.new_empty(0)}
+
+
+def _world_points(rays: RayBundle, owners: Tensor, distances: Tensor) -> Tensor:
+    return rays.origins.index_select(0, owners) + distances[:, None] * rays.directions.index_select(0, owners)
+
+
+def _restore_occupancy(model: TensoRFModel, _: Any) -> None:
+    if model.field.clearances.shape != cell_counts(model.field.size):
+        model.field.refresh_occupancy()

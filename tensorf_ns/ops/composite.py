@@ -1,0 +1,131 @@
+"""From packed samples to rays: weights, the choice of samples to shade, and their blend."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from core_ns.kernels.launch import has_kernels
+from tensorf_ns.ops import composite_kernels as kernels
+from tensorf_ns.ops.composite_kernels import CLOSING_DEPTH, LEAST_SHARE
+from tensorf_ns.ops.march import Samples, starts_from_counts
+
+
+@dataclass
+class Choice:
+    """The samples whose colour is computed."""
+
+    starts: Tensor
+    """[R + 1], into `indices`."""
+    indices: Tensor
+    """[M], into the samples."""
+    boosts: Tensor
+    """[S], one over the chance with which a sample was chosen, or 0 if it was not."""
+
+
+def _running_sum(values: Tensor, samples: Samples) -> Tensor:
+    """Sums along each ray up to and including each sample."""
+    sums = torch.nn.functional.pad(values.double().cumsum(0), (1, 0))
+    return (sums[1:] - sums[samples.starts[samples.rays]]).float()
+
+
+def _ray_sum(values: Tensor, rays: Tensor, starts: Tensor) -> Tensor:
+    return values.new_zeros(len(starts) - 1, *values.shape[1:]).index_add(0, rays, values)
+
+
+def weigh(optical_depths: Tensor, samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
+    """Each sample's weight [S], and each ray's opacity [R] and spread [R].
+
+    A weight is the light that the sample stops. The sample that makes its ray all but opaque stops all that is left.
+    The spread is the sum of w_i w_j |s_i - s_j| over all pairs, with s the distance travelled in the unit cube.
+    """
+    points = samples.points.detach()
+    if has_kernels(optical_depths):
+        return _Weigh.apply(optical_depths.contiguous(), samples.starts, points.contiguous())
+    depths = _running_sum(optical_depths, samples)
+    light, passing = (torch.exp(-depth) * (depth < CLOSING_DEPTH) for depth in (depths - optical_depths, depths))
+    weights = light - passing
+    gaps = (points - points.roll(1, 0)).norm(dim=1)  # a ray's first gap has no weight before it
+    spreads = 2 * weights * _running_sum((_running_sum(weights, samples) - weights) * gaps, samples)
+    return weights, _ray_sum(weights, samples.rays, samples.starts), _ray_sum(spreads, samples.rays, samples.starts)
+
+
+@torch.no_grad()
+def choose(weights: Tensor, opacities: Tensor, samples: Samples, offsets: Tensor, quantum: float) -> Choice:
+    """Chooses every sample that weighs `quantum` or more, and lighter ones with the chance weight / quantum.
+
+    The draw is systematic along the ray, from `offsets` [R] in (0, 1). So a ray that meets anything has a chosen
+    sample, and however foggy it is, at most 1 / quantum of them.
+    """
+    if not has_kernels(weights):
+        chances = (weights / opacities.clamp(LEAST_SHARE, quantum)[samples.rays]).clamp(max=1)
+        credit = _running_sum(chances, samples) + offsets[samples.rays]
+        is_chosen = (credit.floor() > (credit - chances).floor()) & (chances > 0)
+        starts = starts_from_counts(_ray_sum(is_chosen.long(), samples.rays, samples.starts))
+        return Choice(starts, is_chosen.nonzero()[:, 0], torch.where(is_chosen, 1 / chances, 0))
+    count = len(opacities)
+    boosts, counts = torch.empty_like(weights), samples.starts.new_empty(count)
+    kernels.choose(count, samples.starts, weights, opacities, offsets.contiguous(), quantum, boosts, counts)
+    starts = starts_from_counts(counts)
+    indices = starts.new_empty(int(starts[-1]))
+    kernels.list_chosen(count, samples.starts, boosts, starts, indices)
+    return Choice(starts, indices, boosts)
+
+
+def blend(weights: Tensor, values: Tensor, samples: Samples, choice: Choice) -> Tensor:
+    """Each ray's weighted mean [R, 3] of the chosen samples' `values` [M, 3]. It is 0 where none was chosen."""
+    if has_kernels(weights):
+        return _Blend.apply(weights, values.contiguous(), choice)
+    shares, rays = (weights * choice.boosts)[choice.indices, None], samples.rays[choice.indices]
+    return _ray_sum(shares * values, rays, choice.starts) / (_ray_sum(shares, rays, choice.starts) + LEAST_SHARE)
+
+
+@torch.no_grad()
+def median_distance(weights: Tensor, opacities: Tensor, samples: Samples) -> Tensor:
+    """The distance [R] by which each ray has gathered half of its opacity, or 0 if it has none.
+
+    Unlike the mean, it never lies in the air between two surfaces.
+    """
+    medians = torch.zeros_like(opacities)
+    if has_kernels(weights):
+        kernels.find_median(len(medians), samples.starts, weights, opacities, samples.distances, medians)
+        return medians
+    is_reached = _running_sum(weights, samples) - weights < opacities[samples.rays] / 2
+    return medians.scatter_reduce(0, samples.rays, samples.distances * is_reached, "amax")
+
+
+class _Weigh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, optical_depths: Tensor, starts: Tensor, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        count = len(starts) - 1
+        weights, opacities, spreads = torch.empty_like(optical_depths), points.new_empty(count), points.new_empty(count)
+        kernels.weigh(count, starts, optical_depths, points, weights, opacities, spreads)
+        ctx.save_for_backward(starts, points, weights, opacities)
+        return weights, opacities, spreads
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor | None, ...]:
+        starts, points, weights, opacities = ctx.saved_tensors
+        result = torch.empty_like(weights)
+        upstream = (slope.contiguous() for slope in slopes)
+        kernels.weigh_backward(len(opacities), starts, points, weights, opacities, *upstream, result)
+        return result, None, None
+
+
+class _Blend(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, values: Tensor, choice: Choice) -> Tensor:
+        count = len(choice.starts) - 1
+        means, sums = values.new_empty(count, 3), values.new_empty(count)
+        arguments = choice.starts, choice.indices, weights, choice.boosts, values, means, sums
+        kernels.blend(count, *arguments)
+        ctx.save_for_backward(*arguments)
+        return means
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        _, _, weights, _, values, _, _ = arguments = ctx.saved_tensors
+        weight_slopes, value_slopes = torch.zeros_like(weights), torch.empty_like(values)
+        kernels.blend_backward(len(upstream), *arguments, upstream.contiguous(), weight_slopes, value_slopes)
+        return weight_slopes, value_slopes, None

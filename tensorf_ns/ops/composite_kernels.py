@@ -1,0 +1,145 @@
+"""Fused bodies of compositing. Each work item is one ray."""
+
+import math
+
+from core_ns.kernels.language import Floats, Ints, Work, inline
+from core_ns.kernels.launch import kernel
+from tensorf_ns.ops.lookup_kernels import read_vector
+from tensorf_ns.ops.march_kernels import OPAQUE_DEPTH
+
+CLOSING_DEPTH = OPAQUE_DEPTH - 1e-3  # a little less, so that rounding never leaves open a ray that the march ended
+LEAST_SHARE = 1e-12
+
+
+@inline
+def _gap(points: Floats, sample: int, first: int) -> float:
+    """The distance from the ray's previous sample."""
+    a, b = read_vector(points, sample), read_vector(points, max(sample - 1, first))
+    x, y, z = a[0] - b[0], a[1] - b[1], a[2] - b[2]
+    return math.sqrt(x * x + y * y + z * z)
+
+
+@kernel(grain=128)
+def weigh(
+    work: Work,
+    starts: Ints,
+    optical_depths: Floats,
+    points: Floats,
+    weights: Floats,
+    opacities: Floats,
+    spreads: Floats,
+) -> None:
+    first = starts[work.item]
+    depth, light, leverage, spread = 0.0, 1.0, 0.0, 0.0
+    for sample in range(first, starts[work.item + 1]):
+        depth += optical_depths[sample]
+        passing = 0.0 if depth >= CLOSING_DEPTH else math.exp(-depth)
+        weights[sample] = light - passing
+        leverage += (1.0 - light) * _gap(points, sample, first)
+        spread += 2.0 * (light - passing) * leverage
+        light = passing
+    opacities[work.item], spreads[work.item] = 1.0 - light, spread
+
+
+@kernel(grain=128)
+def weigh_backward(
+    work: Work,
+    starts: Ints,
+    points: Floats,
+    weights: Floats,
+    opacities: Floats,
+    weight_slopes: Floats,
+    opacity_slopes: Floats,
+    spread_slopes: Floats,
+    depth_slopes: Floats,
+) -> None:
+    first, end, opacity = starts[work.item], starts[work.item + 1], opacities[work.item]
+    # Walking backwards: `behind` is the weight past this sample, and `later` the slope that all of it carries.
+    behind, later = 0.0, 0.0
+    # The slope of the spread is twice the weighted distance to all samples. It starts as that of the last one.
+    leverage, before = 0.0, 0.0
+    for sample in range(first, end):
+        leverage += before * _gap(points, sample, first)
+        before += weights[sample]
+    for sample in range(end - 1, first - 1, -1):
+        slope = weight_slopes[sample] + opacity_slopes[work.item] + 2.0 * spread_slopes[work.item] * leverage
+        depth_slopes[sample] = slope * (1.0 - opacity + behind) - later
+        later += slope * weights[sample]
+        behind += weights[sample]
+        leverage += (2.0 * behind - opacity) * _gap(points, sample, first)
+
+
+@kernel(grain=128)
+def choose(
+    work: Work,
+    starts: Ints,
+    weights: Floats,
+    opacities: Floats,
+    offsets: Floats,
+    quantum: float,
+    boosts: Floats,
+    counts: Ints,
+) -> None:
+    least = max(min(quantum, opacities[work.item]), LEAST_SHARE)
+    credit, count = offsets[work.item], 0
+    for sample in range(starts[work.item], starts[work.item + 1]):
+        chance = min(weights[sample] / least, 1.0)
+        credit += chance
+        is_chosen = credit >= 1.0 and chance > 0.0
+        boosts[sample] = 1.0 / chance if is_chosen else 0.0
+        credit -= 1.0 if is_chosen else 0.0
+        count += 1 if is_chosen else 0
+    counts[work.item] = count
+
+
+@kernel(grain=128)
+def list_chosen(work: Work, starts: Ints, boosts: Floats, chosen_starts: Ints, chosen: Ints) -> None:
+    slot = chosen_starts[work.item]
+    for sample in range(starts[work.item], starts[work.item + 1]):
+        if boosts[sample] != 0.0:
+            chosen[slot] = sample
+            slot += 1
+
+
+@kernel(grain=128)
+def blend(
+    work: Work, starts: Ints, chosen: Ints, weights: Floats, boosts: Floats, values: Floats, means: Floats, sums: Floats
+) -> None:
+    x, y, z, summed = 0.0, 0.0, 0.0, LEAST_SHARE
+    for slot in range(starts[work.item], starts[work.item + 1]):
+        share, value = weights[chosen[slot]] * boosts[chosen[slot]], read_vector(values, slot)
+        x, y, z, summed = x + share * value[0], y + share * value[1], z + share * value[2], summed + share
+    at = 3 * work.item
+    means[at], means[at + 1], means[at + 2], sums[work.item] = x / summed, y / summed, z / summed, summed
+
+
+@kernel(grain=128)
+def blend_backward(
+    work: Work,
+    starts: Ints,
+    chosen: Ints,
+    weights: Floats,
+    boosts: Floats,
+    values: Floats,
+    means: Floats,
+    sums: Floats,
+    mean_slopes: Floats,
+    weight_slopes: Floats,
+    value_slopes: Floats,
+) -> None:
+    (x, y, z), mean = read_vector(mean_slopes, work.item), read_vector(means, work.item)
+    for slot in range(starts[work.item], starts[work.item + 1]):
+        sample, value, at = chosen[slot], read_vector(values, slot), 3 * slot
+        gain = boosts[sample] / sums[work.item]
+        weight_slopes[sample] = gain * (x * (value[0] - mean[0]) + y * (value[1] - mean[1]) + z * (value[2] - mean[2]))
+        share = gain * weights[sample]
+        value_slopes[at], value_slopes[at + 1], value_slopes[at + 2] = share * x, share * y, share * z
+
+
+@kernel(grain=128)
+def find_median(work: Work, starts: Ints, weights: Floats, opacities: Floats, distances: Floats, medians: Floats) -> None:
+    missing = 0.5 * opacities[work.item]
+    for sample in range(starts[work.item], starts[work.item + 1]):
+        if missing > 0.0:
+            medians[work.item] = distances[sample]
+        missing -= weights[sample]

@@ -1,0 +1,159 @@
+"""Steps along rays through the density grid, and keeps the samples that hold matter."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from core_ns.kernels.launch import has_kernels
+from tensorf_ns.ops import march_kernels as kernels
+from tensorf_ns.ops.grid import GridLayout
+from tensorf_ns.ops.lookup import lookup_definition
+from tensorf_ns.ops.march_kernels import CELL, OPAQUE_DEPTH
+from tensorf_ns.ops.space import CONTRACT, FORWARD, Space
+
+
+@dataclass(frozen=True)
+class StepRule:
+    """How far apart samples lie, and how much light each one stops."""
+
+    step: float
+    """In voxels."""
+    shift: float
+    scale: float
+    least_feature: float
+    """A sample whose density feature is no larger than this is left out."""
+
+    def optical_depth(self, features: Tensor) -> Tensor:
+        return self.scale * torch.nn.functional.softplus(features + self.shift)
+
+
+@dataclass
+class Samples:
+    """Samples of R rays, packed ray after ray and in order of distance."""
+
+    starts: Tensor
+    """[R + 1]. Ray r has the samples from starts[r] up to starts[r + 1]."""
+    rays: Tensor
+    """[S]"""
+    distances: Tensor
+    """[S], in world units, detached."""
+    points: Tensor
+    """[S, 3], in the unit cube."""
+    features: Tensor | None = None
+    """[S], the density features, if the sampler has read them."""
+
+
+def starts_from_counts(counts: Tensor) -> Tensor:
+    """[R] to [R + 1]."""
+    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+
+
+@torch.no_grad()
+def march(
+    table: Tensor,
+    layout: GridLayout,
+    clearances: Tensor,
+    space: Space,
+    rule: StepRule,
+    origins: Tensor,
+    directions: Tensor,
+    spans: Tensor,
+) -> Samples:
+    """Samples each ray at even steps of the grid, jumping over empty cells, until it is opaque or leaves the grid.
+
+    Args:
+        table: The density factors.
+        clearances: [z, y, x] uint8, each cell's distance in cells to the nearest occupied one.
+        origins, directions: [R, 3], in the world.
+        spans: [R, 3]: near, far, and the fraction of a step after which the first sample lies.
+    """
+    if not has_kernels(table):
+        return march_definition(table, layout, clearances, space, rule, origins, directions, spans)
+    count, device = len(origins), table.device
+    scene = table, layout.on(device), clearances, space.on(device), _as_tensor(rule, device)
+    rays = origins.contiguous(), directions.contiguous(), spans.contiguous()
+    slots = table.new_empty(2, count, kernels.SLOTS)
+    counts = torch.empty(count, dtype=torch.int64, device=device)
+    kernels.trace(count, *scene, *rays, *slots, counts)
+    starts = starts_from_counts(counts)
+    total = int(starts[-1])
+    distances, features, points = table.new_empty(total), table.new_empty(total), table.new_empty(total, 3)
+    owners = counts.new_empty(total)
+    kernels.pack(count if total else 0, *scene, *rays, *slots, starts, distances, features, points, owners)
+    return Samples(starts, owners, distances, points, features)
+
+
+@functools.lru_cache(maxsize=16)
+def _as_tensor(rule: StepRule, device: torch.device) -> Tensor:
+    return torch.tensor([rule.step, rule.shift, rule.scale, rule.least_feature], device=device)
+
+
+def _canonical(space: Space, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+    matrix = origins.new_tensor(space.to_canonical).view(3, 4)
+    return origins @ matrix[:, :3].T + matrix[:, 3], directions @ matrix[:, :3].T
+
+
+def clip_to_grid(space: Space, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor) -> tuple[Tensor, Tensor]:
+    """Narrows [near, far], each [R], to the part of each ray that the grid covers. A miss has near >= far."""
+    if space.kind == CONTRACT:
+        return near, far
+    value, slope = _canonical(space, origins, directions)
+    divisor, divisor_slope = torch.ones_like(near[:, None]), torch.zeros_like(near[:, None])
+    if space.kind == FORWARD:
+        divisor, divisor_slope, value = value[:, 2:], slope[:, 2:], value - value.new_tensor([0, 0, 2])
+    lower, upper = value.new_tensor(space.lower), value.new_tensor(space.upper)
+    value = torch.cat([value - lower * divisor, upper * divisor - value], 1)
+    slope = torch.cat([slope - lower * divisor_slope, upper * divisor_slope - slope], 1)
+    entries = torch.where(slope > 0, -value / slope, -math.inf)
+    exits = torch.where(slope < 0, -value / slope, torch.where((slope > 0) | (value >= 0), math.inf, -1))
+    return torch.maximum(near, entries.amax(1)), torch.minimum(far, exits.amin(1))
+
+
+def march_definition(
+    table: Tensor,
+    layout: GridLayout,
+    clearances: Tensor,
+    space: Space,
+    rule: StepRule,
+    origins: Tensor,
+    directions: Tensor,
+    spans: Tensor,
+) -> Samples:
+    """`march` in plain PyTorch: all rays that are still going take one step together."""
+    last = origins.new_tensor(layout.size) - 1
+
+    def advance(rays: Tensor, distance: Tensor, free_cells: Tensor, steps: Tensor) -> Tensor:
+        world = origins[rays] + distance[:, None] * directions[rays]
+        velocity = torch.func.jvp(space.to_unit, (world,), (directions[rays],))[1] * last
+        stride = rule.step / velocity.norm(dim=1)
+        stride = stride * (steps + (free_cells * CELL / (stride * velocity.abs().amax(1))).floor())
+        q, slope = _canonical(space, world, directions[rays])
+        growth = slope[:, 2] / q[:, 2] if space.kind == FORWARD else torch.zeros_like(stride)
+        if space.kind == CONTRACT:
+            norm, axis = q.abs().max(1, keepdim=True)
+            growth = torch.where(norm > 1, (slope / q).gather(1, axis), 0)[:, 0].clamp(max=0)
+        return torch.where(stride * growth < 1, distance + stride / (1 - stride * growth), math.inf)
+
+    rays = torch.arange(len(origins), device=origins.device)
+    near, far = clip_to_grid(space, origins, directions, spans[:, 0], spans[:, 1])
+    distance, depth = advance(rays, near, torch.zeros_like(near), spans[:, 2]), torch.zeros_like(near)
+    found = [(rays[:0], distance[:0], origins[:0], distance[:0])]
+    for _ in range(int(2 * sum(layout.size) / rule.step)):
+        going = (distance < far[rays]) & (depth < OPAQUE_DEPTH)
+        rays, distance, depth = rays[going], distance[going], depth[going]
+        if not len(rays):
+            break
+        points = space.to_unit(origins[rays] + distance[:, None] * directions[rays])
+        i, j, k = (torch.minimum(points.nan_to_num(0.0).clamp(0, 1) * last, last - 1).long() // CELL).T
+        clearance, features = clearances[k, j, i].float(), lookup_definition(table, layout, points).sum(1)
+        kept = (clearance == 0) & (features > rule.least_feature)
+        found.append((rays[kept], distance[kept], points[kept], features[kept]))
+        depth = depth + kept * rule.optical_depth(features)
+        distance = advance(rays, distance, (clearance - 1).clamp(min=0), torch.ones_like(distance))
+    rays, *columns = (torch.cat(column) for column in zip(*found, strict=True))
+    rays, order = rays.sort(stable=True)
+    starts = starts_from_counts(rays.bincount(minlength=len(origins)))
+    return Samples(starts, rays, *(column[order] for column in columns))

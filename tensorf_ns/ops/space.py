@@ -1,0 +1,82 @@
+"""The map from the world into the unit cube that the grids cover."""
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+BOX, CONTRACT, FORWARD = 0, 1, 2
+
+# Positions in `Space.on(device)`, which starts with the twelve numbers of `to_canonical`.
+LOWER, UPPER, SHELL, KIND = 12, 15, 18, 19
+
+Triple = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Space:
+    """An affine map to canonical coordinates q, then a warp, then the box [lower, upper] stretched to the unit cube.
+
+    BOX does not warp. CONTRACT keeps |q| <= 1 (in the maximum norm) and squeezes the rest of space into a shell
+    around it. FORWARD maps to (x / z, y / z, 1 - 2 / z), which keeps rays straight and spaces depth by disparity.
+    """
+
+    kind: int
+    to_canonical: tuple[float, ...]
+    """A 3 x 4 matrix, row by row."""
+    aspect: Triple
+    """The length of one warped unit along each axis. Voxels are cubes in this measure."""
+    lower: Triple
+    upper: Triple
+    shell: float
+    near: float
+    """The distance from a camera at which its rays start."""
+
+    @property
+    def sides(self) -> Triple:
+        return tuple(unit * (high - low) for unit, low, high in zip(self.aspect, self.lower, self.upper, strict=True))
+
+    def grid_size(self, resolution: float) -> tuple[int, ...]:
+        """The size of a grid of cubic voxels, as many as a cube with `resolution` on each side has."""
+        voxel = math.prod(self.sides) ** (1 / 3) / resolution
+        return tuple(max(2, round(side / voxel)) for side in self.sides)
+
+    def voxel_length(self, size: tuple[int, ...]) -> float:
+        return math.prod(side / (count - 1) for side, count in zip(self.sides, size, strict=True)) ** (1 / 3)
+
+    def cropped(self, lower: Triple, upper: Triple) -> "Space":
+        """The part of this space between two corners, given in the unit cube."""
+
+        def warped(corner: Triple) -> Triple:
+            return tuple(low + (high - low) * at for at, low, high in zip(corner, self.lower, self.upper, strict=True))
+
+        return dataclasses.replace(self, lower=warped(lower), upper=warped(upper))
+
+    def on(self, device: torch.device) -> Tensor:
+        """The space as kernels read it."""
+        return _as_tensor(self, device)
+
+    def to_unit(self, points: Tensor) -> Tensor:
+        """World points [..., 3] in the unit cube, or outside it where the grids do not reach."""
+        values = self.on(points.device)
+        matrix, lower, upper = values[:LOWER].view(3, 4), values[LOWER:UPPER], values[UPPER:SHELL]
+        q = points @ matrix[:, :3].T + matrix[:, 3]
+        if self.kind == CONTRACT:
+            norm = q.abs().amax(-1, keepdim=True).clamp(min=1)
+            q = q / norm * (1 + self.shell * (1 - 1 / norm))
+        elif self.kind == FORWARD:
+            q = (q - q.new_tensor([0, 0, 2])) / q[..., 2:].clamp(min=1e-6)
+        return (q - lower) / (upper - lower)
+
+    def pull_back(self, points: Tensor, slopes: Tensor) -> Tensor:
+        """Turns gradients [N, 3] with respect to the unit cube into gradients with respect to these world points."""
+        return torch.autograd.functional.vjp(self.to_unit, points, slopes)[1]
+
+
+@functools.lru_cache(maxsize=16)
+def _as_tensor(space: Space, device: torch.device) -> Tensor:
+    values = [*space.to_canonical, *space.lower, *space.upper, space.shell, space.kind]
+    return torch.tensor(values, dtype=torch.float32, device=device)

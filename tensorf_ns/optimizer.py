@@ -1,0 +1,73 @@
+"""The optimizer of the factor tables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from nerfstudio.engine.optimizers import OptimizerConfig
+from torch import Tensor
+
+from core_ns.kernels.adam import sparse_adam
+from core_ns.kernels.tables import as_table, table_zeros
+
+_MOMENTS = ("mean", "square")
+
+
+class TableAdam(torch.optim.Optimizer):
+    """Adam that skips the texels which a batch did not touch.
+
+    It owns each table's gradient buffer, which kernels add to and `step` clears. A table that was resized has lost
+    its buffer, and starts again with new moments.
+    """
+
+    def __init__(self, params: Iterable[Tensor], lr: float, eps: float, betas: tuple[float, float]) -> None:
+        super().__init__(params, {"lr": lr, "eps": eps, "betas": betas})
+
+    def _tables(self) -> list[Tensor]:
+        return [table for group in self.param_groups for table in group["params"]]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for table in self._tables():
+            if table.grad is None:
+                table.grad = table_zeros(table.shape, table.device)
+                self.state[table] = {"steps": 0} | {name: table_zeros(table.shape, table.device) for name in _MOMENTS}
+
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            beta1, beta2 = group["betas"]
+            for table in group["params"]:
+                state = self.state[table]
+                steps = state["steps"] = state["steps"] + 1
+                rate = group["lr"] * math.sqrt(1 - beta2**steps) / (1 - beta1**steps)
+                sparse_adam(table, table.grad, state["mean"], state["square"], rate, (beta1, beta2), group["eps"])
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for table in self._tables():
+            table.grad = table_zeros(table.shape, table.device)
+            self.state[table].update({name: as_table(self.state[table][name]) for name in _MOMENTS})
+
+
+@dataclass
+class TableAdamConfig(OptimizerConfig):
+    """Adam for the factors, on the texels that a batch touched."""
+
+    _target: type = TableAdam
+    eps: float = 1e-15
+    """Added to the root of the second moment. A texel's gradients are tiny, so this must be too."""
+    betas: tuple[float, float] = (0.9, 0.99)
+    """How slowly the two moments forget."""
+
+
+@dataclass
+class NetworkAdamConfig(OptimizerConfig):
+    """PyTorch's Adam."""
+
+    eps: float = 1e-10
+    """Added to the root of the second moment."""
+    betas: tuple[float, float] = (0.9, 0.99)
+    """How slowly the two moments forget."""

@@ -1,0 +1,103 @@
+"""Joins the capture to the model: places the field, grows it, and sizes the batches."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes, TrainingCallbackLocation
+from torch import Tensor
+
+from core_ns.datamanager import FastDataManager, FastDataManagerConfig
+from core_ns.kernels.launch import compile_kernels
+from core_ns.layout import SceneLayout
+from core_ns.memory import require_memory
+from core_ns.pipeline import FastPipeline, FastPipelineConfig
+from core_ns.progress import say
+from tensorf_ns.config import TensoRFModelConfig
+from tensorf_ns.growth import Growth
+from tensorf_ns.model import TensoRFModel
+from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD, Space
+from core_ns.pixels import K
+
+_SAMPLES_PER_SHADED = K("SPS",8)  # a sample that is only marched costs about this many times less than one that is shaded
+_LEAST_RAYS = 256
+_BYTES_PER_VALUE = 24  # float32 value, gradient and two moments, and the copies made by a resize or a save
+
+
+@dataclass
+class TensoRFPipelineConfig(FastPipelineConfig):
+    """The capture and the field."""
+
+    _target: type = field(default_factory=lambda: TensoRFPipeline)
+    datamanager: FastDataManagerConfig = field(default_factory=FastDataManagerConfig)
+    model: TensoRFModelConfig = field(default_factory=TensoRFModelConfig)
+    samples_per_batch: int = 32768
+    """The number of rays adapts so that a step shades about this many samples."""
+
+
+def space_for(layout: SceneLayout) -> Space:
+    kind = {"box": BOX, "contract": CONTRACT, "forward": FORWARD}[layout.kind]
+    shell = K("SHELL",0.5) if kind == CONTRACT else 0.0
+    sides = layout.extent.tolist()
+    if kind == FORWARD:
+        sides[2] *= K("FZ",1)
+    aspect = tuple(side / math.prod(sides) ** (1 / 3) / (1 + shell) for side in sides)
+    matrix = tuple(layout.to_canonical.flatten().tolist())
+    return Space(kind, matrix, aspect, (-1 - shell,) * 3, (1 + shell,) * 3, shell, layout.near)
+
+
+class TensoRFPipeline(FastPipeline):
+    config: TensoRFPipelineConfig
+    datamanager: FastDataManager
+    model: TensoRFModel
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.test_mode == "val":  # the other modes only ever load a checkpoint
+            self._place_field()
+        compile_kernels(self.device)
+
+    def _place_field(self) -> None:
+        model, config = self.model, self.config.model
+        self.datamanager.train_batches()
+        layout = self.datamanager.choose_layout()
+        say(layout.describe())
+        space = space_for(layout)
+        final = model.field.density.layout_of(space.grid_size(config.resolution))
+        require_memory(
+            final.texels * (config.density_rank + config.appearance_rank) * _BYTES_PER_VALUE,
+            f"A grid of {' x '.join(map(str, final.size))}",
+            "Lower --pipeline.model.resolution, or the ranks.",
+            self.device,
+        )
+        model.field.start(space, Growth(config, 1).start_resolution)
+        model.sampler.check(model.field, self.device)
+        colour = self.datamanager.train_dataparser_outputs.alpha_color
+        if not self.datamanager.train_dataset.has_alpha:
+            model.background.fill_(0.5)  # what training's random backgrounds are on average
+        elif colour is not None:
+            model.background.copy_(colour)
+
+    def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
+        assert attributes.trainer is not None and attributes.optimizers is not None
+        growth = Growth(self.config.model, attributes.trainer.config.max_num_iterations)
+        attributes.optimizers.optimizers["factors"].register_step_pre_hook(lambda *_: self.model.add_penalty_gradients())
+        before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
+        grow = TrainingCallback([before], lambda step: growth.before_step(self.model.field, step))
+        return [*super().get_training_callbacks(attributes), grow]
+
+    def get_train_loss_dict(self, step: int) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Tensor]]:
+        rays, batch = self.datamanager.next_train(step)
+        outputs = self.model(rays)
+        metrics = self.model.get_metrics_dict(outputs, batch)
+        sampler = self.datamanager.train_batches().sampler
+        sampler.report(batch["tiles"], outputs["squared_errors"].detach())
+
+        target = self.config.samples_per_batch
+        load = max(outputs["num_shaded"], outputs["num_samples"] / _SAMPLES_PER_SHADED, 1) / target
+        sampler.num_rays_per_batch = min(max(round(sampler.num_rays_per_batch / max(load, 0.8)), _LEAST_RAYS), target)
+        metrics["samples_per_ray"] = torch.tensor(outputs["num_samples"] / len(rays))
+        return outputs, self.model.get_loss_dict(outputs, batch, metrics), metrics
