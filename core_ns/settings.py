@@ -13,8 +13,8 @@ from nerfstudio.engine.trainer import TrainerConfig
 from core_ns.errors import UserError
 
 PLAN = ("max_num_iterations", "machine.seed", "pipeline", "optimizers")
-# These say where things are and how much to do at once. They do not change what is learnt.
-FREE_FIELDS = {"data", "eval_num_rays_per_chunk", "images_on_gpu", "masks_on_gpu"}
+# These say where things are, how much to do at once and what to report. They do not change what is learnt.
+FREE_FIELDS = {"data", "eval_num_rays_per_chunk", "images_on_gpu", "masks_on_gpu", "lpips"}
 DATAPARSER = "pipeline.datamanager.dataparser"
 
 
