@@ -19,6 +19,7 @@ from core_ns.checkpoint import FORMAT_VERSION, check_version, require_entries
 from core_ns.errors import UserError
 from core_ns.identity import capture_identity, check_same_capture
 from core_ns.progress import say
+from core_ns.viewer import OpeningView
 
 MODEL_PREFIX = "_model."
 
@@ -38,6 +39,10 @@ class FastPipeline(VanillaPipeline):
     """
 
     datamanager: Any
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.opening_view = OpeningView(self.datamanager.train_dataset.cameras.camera_to_worlds)
 
     @cached_property
     def _capture_identity(self) -> dict[str, Tensor]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import shlex
 import signal
+import sys
 import time
 import zlib
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, Mac
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer, TrainerConfig
+from nerfstudio.viewer.viewer import Viewer
 
 from core_ns.checkpoint import atomic_write, require_entries, write_checkpoint
 from core_ns.errors import UserError
@@ -28,6 +30,8 @@ from core_ns.schedules import CosineScheduleConfig
 
 # Reading the loss waits for the GPU, so it is summed there and read only this often.
 STEPS_PER_LOSS_CHECK = 25
+# The viewer paces itself by its first, tiny frames, which can leave a picture standing for most of a short run.
+MAX_TRAINING_SECONDS_PER_VIEW = 4.0
 
 
 @dataclass
@@ -103,6 +107,7 @@ class FastTrainer(Trainer):
         self._shut_down = False
         self._progress = TrainingProgress(config.max_num_iterations)
         self._loss_sum = torch.zeros((), device=self.device)
+        self._seconds_since_view = 0.0
         self._last_saved: tuple[int, Path] | None = None
         # The first step is saved at once, so that the new run folder can always be resumed.
         self._next_save_time = time.monotonic()
@@ -138,7 +143,7 @@ class FastTrainer(Trainer):
             *self.callbacks,
             TrainingCallback([TrainingCallbackLocation.AFTER_TRAIN_ITERATION], self._complete_step),
         ]
-        if self.viewer_state is not None and self.config.is_viewer_enabled():
+        if isinstance(self.viewer_state, Viewer):
             say(f"Viewer at http://{self.config.viewer.websocket_host}:{self.viewer_state.viser_server.get_port()}")
 
     def setup_optimizers(self) -> Optimizers:
@@ -182,13 +187,23 @@ class FastTrainer(Trainer):
             self._progress.close()
 
     def train_iteration(self, step: int) -> TRAIN_INTERATION_OUTPUT:
+        start = time.monotonic()
         loss, loss_dict, metrics_dict = super().train_iteration(step)
+        self._seconds_since_view += time.monotonic() - start
         # The stock loop holds these through the next step. A graph kept alive so would remember the old shape of
         # a parameter that is resized in place.
         loss, loss_dict, metrics_dict = loss.detach(), _detached(loss_dict), _detached(metrics_dict)
         self._loss_sum += loss
         self._progress.update(step + 1, metrics_dict.get("psnr"))
         return loss, loss_dict, metrics_dict
+
+    def _update_viewer_state(self, step: int) -> None:
+        if isinstance(self.viewer_state, Viewer):
+            if self.viewer_state.last_step == step - 1:
+                self._seconds_since_view = 0.0
+            elif self._seconds_since_view > MAX_TRAINING_SECONDS_PER_VIEW:
+                self.viewer_state.last_step = -sys.maxsize  # makes a new picture overdue
+        super()._update_viewer_state(step)
 
     def _seed_step(self, step: int) -> None:
         """Make a step's random numbers independent of where the run was started."""

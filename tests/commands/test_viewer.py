@@ -39,7 +39,6 @@ def test_the_viewer_shows_a_run_live_and_ctrl_c_saves_it(capture, tmp_path):
         with viewer_page(url) as page:
             page.get_by_text(re.compile(r"Step: \d{3}")).wait_for()
             seen = [wait_for_picture(command, page, shows_colours_on_white)]
-            page.screenshot(path=tmp_path / "viewer.png")
 
             def is_new(pixels):
                 return pixels.std(axis=(0, 1)).max() > 0.03 and all(np.abs(pixels - old).mean() > 0.1 for old in seen)

@@ -1,0 +1,33 @@
+"""Where the viewer's camera starts."""
+
+from __future__ import annotations
+
+import numpy as np
+from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
+from nerfstudio.viewer.viewer_elements import ViewerControl
+from torch import Tensor
+from viser import ClientHandle
+
+
+class OpeningView(ViewerControl):
+    """Opens the viewer at the middle one of `poses` [N, 3, 4].
+
+    The viewer's own choice, half a unit from the origin, is inside the subject. Both ns-train and ns-viewer find this
+    control among the attributes of a pipeline.
+    """
+
+    def __init__(self, poses: Tensor) -> None:
+        super().__init__()
+        self._poses = poses
+
+    def _setup(self, viewer: Viewer) -> None:
+        super()._setup(viewer)
+        self.viser_server.on_client_connect(self._place_camera)
+
+    def _place_camera(self, client: ClientHandle) -> None:
+        backward, position = self._poses[len(self._poses) // 2, :, 2:].T.numpy(force=True)
+        # The mouse orbits this point: straight ahead, and as far away as the subject.
+        look_at = position - backward * max(float(np.linalg.norm(position)), 1.0)
+        with client.atomic():
+            client.camera.position = position * VISER_NERFSTUDIO_SCALE_RATIO
+            client.camera.look_at = look_at * VISER_NERFSTUDIO_SCALE_RATIO
