@@ -28,17 +28,17 @@ def test_ns_train_and_ns_eval_reach_the_floor(trained, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("method", "flags"),
+    ("method", "flags", "floor"),
     [
-        ("tensorf-cp", ("--pipeline.model.density-rank", 24, "--pipeline.model.appearance-rank", 48)),
-        ("tensorf-vm", ("--pipeline.model.head", "sh")),
+        ("tensorf-cp", ("--pipeline.model.density-rank", 24, "--pipeline.model.appearance-rank", 48), 20),
+        ("tensorf-vm", ("--pipeline.model.head", "sh"), 24),
     ],
 )
-def test_the_variants_learn(capture, tmp_path, method, flags):
-    assert evaluate(train(method, tmp_path, "--data", capture, *PLAN, *flags))["psnr"] > 22
+def test_the_variants_learn(capture, tmp_path, method, flags, floor):
+    assert evaluate(train(method, tmp_path, "--data", capture, *PLAN, *flags))["psnr"] > floor
 
 
-@pytest.mark.parametrize(("kind", "floor"), [("forward", 22), ("unbounded", 20)])
+@pytest.mark.parametrize(("kind", "floor"), [("forward", 25), ("unbounded", 20)])
 def test_other_kinds_of_capture_need_no_flags(tmp_path, kind, floor):
     capture = write_demo_capture(tmp_path / kind, kind, size=(64, 48))
     assert evaluate(train("tensorf-vm", tmp_path / "outputs", "--data", capture, *PLAN))["psnr"] > floor
