@@ -41,7 +41,7 @@ class TensoRFModelConfig(ModelConfig):
     """Outputs of the appearance matrix, for the MLP head. The harmonics always take 27."""
     hidden_width: int = 64
     """Width of the MLP's two hidden layers."""
-    feature_octaves: int = 1
+    feature_octaves: int = 0
     """Frequencies at which the MLP sees sines and cosines of the features."""
     view_octaves: int = 2
     """The same for the view direction."""
@@ -49,7 +49,7 @@ class TensoRFModelConfig(ModelConfig):
     """Our march, nerfstudio's uniform plus PDF samplers, or its VolumetricSampler (CUDA with nerfacc built)."""
     step_size: float = 0.7
     """Distance between samples, in voxels."""
-    shading_weight: float = 0.02
+    shading_weight: float = 0.1
     """In training, samples lighter than this get a colour only by chance."""
     l1_weight: float = 0.0
     """Weight of the mean magnitude of the density factors."""

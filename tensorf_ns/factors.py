@@ -43,7 +43,7 @@ class Factors(nn.Module):
         self.assign(size, values * _START_DEVIATION[self.layout.decomposition])
 
     @torch.no_grad()
-    def resample(self, size: tuple[int, ...], lower: Triple = (0, 0, 0), upper: Triple = (1, 1, 1)) -> None:
+    def resample(self, size: tuple[int, ...], lower: Triple, upper: Triple) -> None:
         """Stretches the part of the unit cube between two corners over a grid of another size."""
         resampled = []
         for factor, axes in zip(self.layout.split(self.table), self.layout.factor_axes, strict=True):

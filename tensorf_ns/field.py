@@ -17,13 +17,15 @@ from tensorf_ns.factors import Factors
 from tensorf_ns.heads import Head
 from tensorf_ns.ops.lookup import sum_slopes
 from tensorf_ns.ops.march import StepRule
-from tensorf_ns.ops.space import BOX, Space
+from tensorf_ns.ops.space import BOX, Space, Triple
 from core_ns.pixels import K
 
-DENSITY_SHIFT = K("SHIFT",-7.0)
-DENSITY_SCALE = K("SCALE",100.0)
-LEAST_DEPTH = K("LD", 2e-3)
+DENSITY_SHIFT = K("SHIFT",-9.0)
+DENSITY_SCALE = K("SCALE",600.0)
+LEAST_DEPTH = K("LD", 4e-3)
 """A sample that stops less light than this is left out."""
+OCCUPIED_DEPTH = K("OD", 2e-2)
+"""A cell is empty unless some sample in it could stop this much. Products of factors leave fainter ghosts everywhere."""
 
 _UNIT_SPACE = Space(BOX, tuple(torch.eye(3, 4).flatten().tolist()), (1.0,) * 3, (-1.0,) * 3, (1.0,) * 3, 0.0, 0.0)
 
@@ -53,9 +55,15 @@ class TensoRFField(Field):
 
     @property
     def rule(self) -> StepRule:
-        scale = DENSITY_SCALE * self.step_length
-        least_feature = math.log(math.expm1(LEAST_DEPTH / scale)) - DENSITY_SHIFT if self.is_pruned else -1e4
-        return StepRule(self._step, DENSITY_SHIFT, scale, least_feature)
+        return StepRule(self._step, DENSITY_SHIFT, DENSITY_SCALE * self.step_length, self._threshold(LEAST_DEPTH))
+
+    def feature_at(self, optical_depth: float) -> float:
+        """The density feature at which one step has this optical depth."""
+        softplus = optical_depth / (DENSITY_SCALE * self.step_length)
+        return softplus + math.log(-math.expm1(-softplus)) - DENSITY_SHIFT
+
+    def _threshold(self, optical_depth: float) -> float:
+        return self.feature_at(optical_depth) if self.is_pruned else -1e4
 
     def start(self, space: Space, resolution: float) -> None:
         """Fills a space with new, random factors."""
@@ -64,16 +72,15 @@ class TensoRFField(Field):
             factors.randomize(space.grid_size(resolution))
         self.refresh_occupancy()
 
-    def resize(self, resolution: float, shrink: bool) -> None:
-        """Moves to another resolution, over the whole space or over just the box that holds matter."""
-        bounds = occupancy.occupied_bounds(self.clearances == 0, self.size) if shrink else ((0, 0, 0), (1, 1, 1))
+    def resize(self, resolution: float, bounds: tuple[Triple, Triple]) -> None:
+        """Moves to another resolution, over the part of the unit cube between two corners."""
         self.space = self.space.cropped(*bounds)
         for factors in (self.density, self.appearance):
             factors.resample(self.space.grid_size(resolution), *bounds)
         self.refresh_occupancy()
 
     def refresh_occupancy(self) -> None:
-        self.clearances = occupancy.clearances(occupancy.cell_maxima(self.density) > self.rule.least_feature)
+        self.clearances = occupancy.clearances(occupancy.cell_maxima(self.density) > self._threshold(OCCUPIED_DEPTH))
 
     def normals(self, points: Tensor, world_points: Tensor) -> Tensor:
         """Unit vectors [N, 3] in the world along which density falls, at the same points in the cube and the world."""

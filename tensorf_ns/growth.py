@@ -1,11 +1,14 @@
 """When the grid grows, shrinks to its content, and has its occupancy refreshed."""
 
 import math
+from collections.abc import Callable, Iterable
+
+from torch import Tensor
 
 from core_ns.errors import UserError
 from tensorf_ns.config import TensoRFModelConfig
 from tensorf_ns.field import TensoRFField
-from tensorf_ns.ops.space import BOX
+from tensorf_ns.ops.space import BOX, WHOLE, Triple
 
 HAZE_STEPS = 60
 """The steps that a new field needs to gather its haze into surfaces, however short the run."""
@@ -15,8 +18,17 @@ _VOXELS_PER_STEP = 300_000  # a refresh is so seldom that a step pays for this m
 _LEAST_REFRESH_INTERVAL = 16
 
 
+def require_finite(parameters: Iterable[Tensor]) -> None:
+    if not all(parameter.detach().sum().isfinite() for parameter in parameters):
+        raise UserError(
+            "The field's values turned NaN or infinite. The likely cause is a learning rate or a loss weight "
+            "that is too high: start a new run with a lower --optimizers.*.optimizer.lr."
+        )
+
+
 def require_matter(field: TensoRFField) -> None:
-    if not (field.clearances == 0).any():
+    if field.clearances.min() > 0:
+        require_finite(field.parameters())  # NaN is not matter either
         raise UserError(
             "The field has become empty. The likely causes are images that show nothing (all transparent or masked), "
             "poses that do not belong to the images, a scene that lies outside the scene space (see "
@@ -39,12 +51,12 @@ class Growth:
         self._shrink_steps = [step for step in self._resolutions if step >= HAZE_STEPS][:_SHRINKS]
         self._longest_interval = max(_LEAST_REFRESH_INTERVAL, planned_steps // 20)
 
-    def before_step(self, field: TensoRFField, step: int) -> None:
+    def before_step(self, field: TensoRFField, step: int, find_content: Callable[[], tuple[Triple, Triple]]) -> None:
         interval = min(max(_LEAST_REFRESH_INTERVAL, math.prod(field.size) // _VOXELS_PER_STEP), self._longest_interval)
         field.is_pruned = step >= HAZE_STEPS
-        shrink = self._config.shrink and field.space.kind == BOX and step in self._shrink_steps
-        if field.is_pruned and ((step - HAZE_STEPS) % interval == 0 or shrink):
+        if field.is_pruned and (step - HAZE_STEPS) % interval == 0:
             field.refresh_occupancy()
             require_matter(field)
         if step in self._resolutions:
-            field.resize(self._resolutions[step], shrink)
+            shrink = self._config.shrink and field.space.kind == BOX and step in self._shrink_steps
+            field.resize(self._resolutions[step], find_content() if shrink else WHOLE)

@@ -15,8 +15,8 @@ def _trainer(name: str, model: TensoRFModelConfig, steps: int) -> FastTrainerCon
         max_num_iterations=steps,
         pipeline=TensoRFPipelineConfig(model=model),
         optimizers={
-            "factors": {"optimizer": TableAdamConfig(lr=0.03), "scheduler": CosineScheduleConfig(final=0.02)},
-            "network": {"optimizer": NetworkAdamConfig(lr=4e-3), "scheduler": CosineScheduleConfig(final=0.02)},
+            "factors": {"optimizer": TableAdamConfig(lr=0.04), "scheduler": CosineScheduleConfig(final=0.02)},
+            "network": {"optimizer": NetworkAdamConfig(lr=8e-3), "scheduler": CosineScheduleConfig(final=0.02)},
         },
     )
 

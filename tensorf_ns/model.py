@@ -13,13 +13,12 @@ from nerfstudio.models.base_model import Model
 from nerfstudio.utils import colormaps
 from torch import Tensor, nn
 
-from core_ns.errors import UserError
 from core_ns.metrics import image_metrics
 from core_ns.rays import frame_rays
 from tensorf_ns.config import TensoRFModelConfig
 from tensorf_ns.factors import Factors
 from tensorf_ns.field import TensoRFField
-from tensorf_ns.growth import require_matter
+from tensorf_ns.growth import require_finite, require_matter
 from tensorf_ns.heads import HarmonicsHead, Head, MlpHead
 from tensorf_ns.occupancy import cell_counts
 from tensorf_ns.ops import composite
@@ -111,10 +110,11 @@ class TensoRFModel(Model):
             values.index_select(0, choice.indices) for values in (samples.rays, samples.distances, samples.points)
         )
         normals = self.field.normals(points, _world_points(rays, owners, distances))
-        normals = nn.functional.normalize(composite.blend(weights, normals, samples, choice), dim=1)
+        is_hit = opacities > 0.5
+        normals = nn.functional.normalize(composite.blend(weights, normals, samples, choice), dim=1) * is_hit[:, None]
         # An empty ray ends past the subject, which tells the TSDF exporter that all it crossed is free.
         past_subject = rays.origins.norm(dim=1) + 2
-        depth = torch.where(opacities > 0.5, composite.median_distance(weights, opacities, samples), past_subject)
+        depth = torch.where(is_hit, composite.median_distance(weights, opacities, samples), past_subject)
         return {"depth": depth[:, None], "normals": (normals / 2 + 0.5).clamp(0, 1)}
 
     @torch.no_grad()
@@ -180,11 +180,7 @@ class TensoRFModel(Model):
 
     def check_health(self) -> None:
         """Stops the run rather than let a ruined field replace a good checkpoint."""
-        if not all(parameter.detach().sum().isfinite() for parameter in self.parameters()):
-            raise UserError(
-                "The field's values turned NaN or infinite. The likely cause is a learning rate or a loss weight "
-                "that is too high: start a new run with a lower --optimizers.*.optimizer.lr."
-            )
+        require_finite(self.parameters())
         require_matter(self.field)
 
     def finished_state_dict(self) -> dict[str, Any]:

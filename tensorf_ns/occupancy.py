@@ -5,10 +5,9 @@ from torch import Tensor
 
 from tensorf_ns.factors import Factors
 from tensorf_ns.ops.march_kernels import CELL
-from tensorf_ns.ops.space import Triple
 
-MAX_CLEARANCE = 12
-_CELLS_PER_SLAB = 2
+MAX_CLEARANCE = 16
+_CELLS_PER_SLAB = 3
 
 
 def cell_counts(size: tuple[int, ...]) -> tuple[int, ...]:
@@ -47,10 +46,3 @@ def clearances(occupied: Tensor) -> Tensor:
             is_free.narrow(dim, 0, count - 1).bitwise_and_(before.narrow(dim, 1, count - 1))
         distances += is_free
     return distances
-
-
-def occupied_bounds(occupied: Tensor, size: tuple[int, ...]) -> tuple[Triple, Triple]:
-    """The corners, in the unit cube, of a box that holds all occupied cells with half a cell to spare."""
-    cells, voxels = occupied.nonzero().flip(1), occupied.new_tensor(size, dtype=torch.float32) - 1
-    lower, upper = (cells.amin(0) - 0.5) * CELL / voxels, (cells.amax(0) + 1.5) * CELL / voxels
-    return tuple(lower.clamp(min=0).tolist()), tuple(upper.clamp(max=1).tolist())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,7 @@ from tensorf_ns.config import TensoRFModelConfig
 from tensorf_ns.growth import Growth
 from tensorf_ns.model import TensoRFModel
 from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD, Space
+from tensorf_ns.shrinking import content_bounds
 from core_ns.pixels import K
 
 _SAMPLES_PER_SHADED = K("SPS",8)  # a sample that is only marched costs about this many times less than one that is shaded
@@ -40,7 +42,7 @@ class TensoRFPipelineConfig(FastPipelineConfig):
 
 def space_for(layout: SceneLayout) -> Space:
     kind = {"box": BOX, "contract": CONTRACT, "forward": FORWARD}[layout.kind]
-    shell = K("SHELL",0.5) if kind == CONTRACT else 0.0
+    shell = K("SHL",0.5) if kind == CONTRACT else 0.0
     sides = layout.extent.tolist()
     if kind == FORWARD:
         sides[2] *= K("FZ",1)
@@ -86,7 +88,8 @@ class TensoRFPipeline(FastPipeline):
         growth = Growth(self.config.model, attributes.trainer.config.max_num_iterations)
         attributes.optimizers.optimizers["factors"].register_step_pre_hook(lambda *_: self.model.add_penalty_gradients())
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
-        grow = TrainingCallback([before], lambda step: growth.before_step(self.model.field, step))
+        find_content = functools.partial(content_bounds, self.model.field, self.datamanager.train_batches().draw)
+        grow = TrainingCallback([before], lambda step: growth.before_step(self.model.field, step, find_content))
         return [*super().get_training_callbacks(attributes), grow]
 
     def get_train_loss_dict(self, step: int) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Tensor]]:

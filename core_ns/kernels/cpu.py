@@ -1,5 +1,6 @@
 """Runs kernel bodies on CPU threads."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -60,9 +61,15 @@ class CpuKernel:
     def __call__(self, items: int, arguments: Sequence[Any]) -> None:
         parts = torch.get_num_threads()
         flat = tuple(value.numpy() if isinstance(value, torch.Tensor) else value for value in arguments)
-        with _pool_lock:
-            numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
-            self._entry(parts, items, self._grain, flat)
+        # The viewer interrupts a render by raising from a tracer, even on the line that would release the lock.
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            with _pool_lock:
+                numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
+                self._entry(parts, items, self._grain, flat)
+        finally:
+            sys.settrace(tracer)
 
 
 class _CompileListener(Listener):

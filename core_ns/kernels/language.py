@@ -120,7 +120,7 @@ def root(value: Lanes) -> Lanes:
 
 @inline
 def round_down(value: Lanes) -> Lanes:
-    """Rounds each lane down."""
+    """Rounds each lane, or a scalar, down. Unlike `math.floor` it gives a float."""
     return f32(math.floor(value))
 
 

@@ -113,7 +113,11 @@ def _prefetch(builder: Any, array: Any, start: Any) -> None:
 
 
 def _elementwise(name: str) -> Callable[..., Any]:
-    return lambda builder, value: _call(builder, f"llvm.{name}.v{WIDTH}f32", _VECTOR, value)
+    def emit(builder: Any, value: Any) -> Any:
+        suffix = f"v{WIDTH}f32" if value.type == _VECTOR else "f32"
+        return _call(builder, f"llvm.{name}.{suffix}", value.type, value)
+
+    return emit
 
 
 def _define(function: Any, signature: Any, emit: Callable[..., Any]) -> None:
@@ -121,11 +125,6 @@ def _define(function: Any, signature: Any, emit: Callable[..., Any]) -> None:
     def lower(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         result = emit(builder, *arguments)
         return context.get_dummy_value() if result is None else result
-
-
-def _define_primitive(function: Any, signature: Any, emit: Callable[..., Any]) -> None:
-    infer_global(function)(type(function.__name__, (ConcreteTemplate,), {"cases": [signature]}))
-    _define(function, signature, emit)
 
 
 def _define_operator(instruction: str, *functions: Any) -> None:
@@ -151,10 +150,12 @@ _DEFINITIONS: list[tuple[Any, Any, Callable[..., Any]]] = [
     (language.any_nonzero, types.boolean(_lanes), _any_nonzero),
     (language.root, _lanes(_lanes), _elementwise("sqrt")),
     (language.round_down, _lanes(_lanes), _elementwise("floor")),
+    (language.round_down, types.float32(types.float32), _elementwise("floor")),
     (language.prefetch, types.void(_floats, _index), _prefetch),
 ]
-for _definition in _DEFINITIONS:
-    _define_primitive(*_definition)
+for _function, _signature, _emit in _DEFINITIONS:
+    infer_global(_function)(type(_function.__name__, (ConcreteTemplate,), {"cases": [_signature]}))
+    _define(_function, _signature, _emit)
 _define_operator("fadd", operator.add, operator.iadd)
 _define_operator("fsub", operator.sub, operator.isub)
 _define_operator("fmul", operator.mul, operator.imul)

@@ -1,10 +1,28 @@
-"""Memory for large tables that kernels read at random."""
+"""Memory for large tensors. On a CPU NumPy allocates it, as it asks for huge pages, which spare most TLB misses."""
+
+import math
+import weakref
+from collections import defaultdict
 
 import numpy as np
 import torch
 from torch import Tensor
 
 _CACHE_LINE_BYTES = 64
+_idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)
+
+
+def _aligned_zeros(count: int) -> np.ndarray:
+    memory = np.zeros(count + _CACHE_LINE_BYTES, np.float32)
+    skipped = -memory.ctypes.data % _CACHE_LINE_BYTES // memory.itemsize
+    return memory[skipped : skipped + count]
+
+
+def table_zeros(shape: torch.Size, device: torch.device) -> Tensor:
+    """Float32 zeros for a table that kernels read at random."""
+    if device.type != "cpu":
+        return torch.zeros(shape, device=device)
+    return torch.from_numpy(_aligned_zeros(shape.numel()).reshape(shape))
 
 
 def as_table(values: Tensor, device: torch.device | None = None) -> Tensor:
@@ -12,10 +30,17 @@ def as_table(values: Tensor, device: torch.device | None = None) -> Tensor:
     return table_zeros(values.shape, device or values.device).copy_(values)
 
 
-def table_zeros(shape: torch.Size, device: torch.device) -> Tensor:
-    """Float32 zeros. On a CPU NumPy allocates them, as it asks for huge pages, which spare most TLB misses."""
+def scratch(device: torch.device, *shape: int) -> Tensor:
+    """Like `torch.empty`, but the memory is used again once the tensor is gone.
+
+    PyTorch does this on CUDA. On a CPU it returns large blocks to the system, and faulting their pages in again
+    takes longer than the kernel that fills them.
+    """
     if device.type != "cpu":
-        return torch.zeros(shape, device=device)
-    memory = np.zeros(shape.numel() + _CACHE_LINE_BYTES, np.float32)
-    skipped = -memory.ctypes.data % _CACHE_LINE_BYTES // memory.itemsize
-    return torch.from_numpy(memory[skipped : skipped + shape.numel()].reshape(shape))
+        return torch.empty(shape, device=device)
+    count = math.prod(shape)
+    room = 4 ** -(-count.bit_length() // 2)  # few sizes, so that few blocks lie idle; untouched pages cost nothing
+    block = _idle[room].pop() if _idle[room] else _aligned_zeros(room)
+    view = block[:count].reshape(shape)
+    weakref.finalize(view, _idle[room].append, block)
+    return torch.from_numpy(view)

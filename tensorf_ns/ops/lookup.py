@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from core_ns.kernels.launch import count_parts, has_kernels
+from core_ns.kernels.tables import scratch
 from tensorf_ns.ops import lookup_kernels as kernels
 from tensorf_ns.ops.grid import GridLayout
 
@@ -111,7 +112,7 @@ class _Lookup(torch.autograd.Function):
             result = table.new_empty(count)
             kernels.gather_sums(count, table, described, points, result)
         else:
-            result = table.new_empty(count, layout.components)
+            result = scratch(table.device, count, layout.components)
             kernels.gather(count, table, described, points, count, result)
         return result
 

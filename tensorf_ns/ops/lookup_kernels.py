@@ -120,6 +120,17 @@ def _prefetch_pair(table: Floats, start: int, rank: int) -> None:
 
 
 @inline
+def prefetch_planes(table: Floats, layout: Ints, point: Vector) -> None:
+    """Starts to fetch the texels around a point. Lines are small enough to stay in the cache."""
+    if layout[TERMS] == 3:
+        voxel = locate(layout, point)
+        for term in range(3):
+            site = _site(layout, voxel, term)
+            _prefetch_pair(table, site.first, site.rank)
+            _prefetch_pair(table, site.second, site.rank)
+
+
+@inline
 def sum_at(table: Floats, layout: Ints, point: Vector) -> float:
     """The sum of all components at a point."""
     voxel, result = locate(layout, point), spread(0.0)
@@ -139,12 +150,10 @@ def gather_sums(work: Work, table: Floats, layout: Ints, points: Floats, sums: F
 @kernel(lanes=True, grain=256)
 def gather(work: Work, table: Floats, layout: Ints, points: Floats, count: int, components: Floats) -> None:
     voxel = locate(layout, read_vector(points, work.item))
-    coming = locate(layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
+    prefetch_planes(table, layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
     for term in range(3):
         if term < layout[TERMS]:
-            site, soon = _site(layout, voxel, term), _site(layout, coming, term)
-            _prefetch_pair(table, soon.first, site.rank)
-            _prefetch_pair(table, soon.second, site.rank)
+            site = _site(layout, voxel, term)
             start = (work.item * layout[TERMS] + term) * site.rank
             for channel in range(work.lane, site.rank, WIDTH):
                 store(components, start + channel, site.rank - channel, _read(table, site, channel)[0])

@@ -8,11 +8,14 @@ import torch
 from torch import Tensor
 
 from core_ns.kernels.launch import has_kernels
+from core_ns.kernels.tables import scratch
 from tensorf_ns.ops import march_kernels as kernels
 from tensorf_ns.ops.grid import GridLayout
 from tensorf_ns.ops.lookup import lookup_definition
 from tensorf_ns.ops.march_kernels import CELL, OPAQUE_DEPTH
 from tensorf_ns.ops.space import CONTRACT, FORWARD, Space
+
+_STRAIGHT_STEPS = 128
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def march(
     count, device = len(origins), table.device
     scene = table, layout.on(device), clearances, space.on(device), _as_tensor(rule, device)
     rays = origins.contiguous(), directions.contiguous(), spans.contiguous()
-    slots = table.new_empty(2, count, kernels.SLOTS)
+    slots = scratch(device, 2, count, kernels.SLOTS)
     counts = torch.empty(count, dtype=torch.int64, device=device)
     kernels.trace(count, *scene, *rays, *slots, counts)
     starts = starts_from_counts(counts)
@@ -121,38 +124,46 @@ def march_definition(
     origins: Tensor,
     directions: Tensor,
     spans: Tensor,
+    bent_steps: int = 4,
 ) -> Samples:
-    """`march` in plain PyTorch: all rays that are still going take one step together."""
-    last = origins.new_tensor(layout.size) - 1
+    """`march` in plain PyTorch, with no jumps. Each turn takes a block of steps along every ray's tangent.
 
-    def advance(rays: Tensor, distance: Tensor, free_cells: Tensor, steps: Tensor) -> Tensor:
+    Only a contraction bends rays, and there a block has `bent_steps` steps. The kernel's has one.
+    """
+    last = origins.new_tensor(layout.size) - 1
+    block = torch.arange(1 + (bent_steps if space.kind == CONTRACT else _STRAIGHT_STEPS), device=origins.device)
+
+    def advance(rays: Tensor, distance: Tensor, steps: Tensor) -> Tensor:
+        """The distances [R, K] that `steps` [R, K] or [K] lead to."""
         world = origins[rays] + distance[:, None] * directions[rays]
         velocity = torch.func.jvp(space.to_unit, (world,), (directions[rays],))[1] * last
-        stride = rule.step / velocity.norm(dim=1)
-        stride = stride * (steps + (free_cells * CELL / (stride * velocity.abs().amax(1))).floor())
+        strides = steps * rule.step / velocity.norm(dim=1, keepdim=True)
         q, slope = _canonical(space, world, directions[rays])
-        growth = slope[:, 2] / q[:, 2] if space.kind == FORWARD else torch.zeros_like(stride)
+        growth = (slope / q)[:, 2:] if space.kind == FORWARD else torch.zeros_like(q[:, :1])
         if space.kind == CONTRACT:
             norm, axis = q.abs().max(1, keepdim=True)
-            growth = torch.where(norm > 1, (slope / q).gather(1, axis), 0)[:, 0].clamp(max=0)
-        return torch.where(stride * growth < 1, distance + stride / (1 - stride * growth), math.inf)
+            growth = torch.where(norm > 1, (slope / q).gather(1, axis), 0)
+        return torch.where(strides * growth < 1, distance[:, None] + strides / (1 - strides * growth), math.inf)
 
     rays = torch.arange(len(origins), device=origins.device)
     near, far = clip_to_grid(space, origins, directions, spans[:, 0], spans[:, 1])
-    distance, depth = advance(rays, near, torch.zeros_like(near), spans[:, 2]), torch.zeros_like(near)
+    distance, depth = advance(rays, near, spans[:, 2:])[:, 0], torch.zeros_like(near)
     found = [(rays[:0], distance[:0], origins[:0], distance[:0])]
-    for _ in range(int(2 * sum(layout.size) / rule.step)):
+    for _ in range(0, int(2 * sum(layout.size) / rule.step), len(block) - 1):
         going = (distance < far[rays]) & (depth < OPAQUE_DEPTH)
         rays, distance, depth = rays[going], distance[going], depth[going]
         if not len(rays):
             break
-        points = space.to_unit(origins[rays] + distance[:, None] * directions[rays])
-        i, j, k = (torch.minimum(points.nan_to_num(0.0).clamp(0, 1) * last, last - 1).long() // CELL).T
-        clearance, features = clearances[k, j, i].float(), lookup_definition(table, layout, points).sum(1)
-        kept = (clearance == 0) & (features > rule.least_feature)
-        found.append((rays[kept], distance[kept], points[kept], features[kept]))
-        depth = depth + kept * rule.optical_depth(features)
-        distance = advance(rays, distance, (clearance - 1).clamp(min=0), torch.ones_like(distance))
+        distances, distance = advance(rays, distance, block).split(len(block) - 1, dim=1)
+        points = space.to_unit(origins[rays, None] + distances[..., None] * directions[rays, None])
+        i, j, k = (torch.minimum(points.nan_to_num(0.0).clamp(0, 1) * last, last - 1).long() // CELL).unbind(-1)
+        is_read = (clearances[k, j, i] == 0) & (distances < far[rays, None])
+        features = torch.full_like(distances, -math.inf)
+        features[is_read] = lookup_definition(table, layout, points[is_read]).sum(1)
+        depths = rule.optical_depth(features) * (features > rule.least_feature)
+        kept = (features > rule.least_feature) & (depth[:, None] + depths.cumsum(1) - depths < OPAQUE_DEPTH)
+        found.append((rays[:, None].expand_as(kept)[kept], distances[kept], points[kept], features[kept]))
+        distance, depth = distance[:, 0], depth + depths.sum(1)
     rays, *columns = (torch.cat(column) for column in zip(*found, strict=True))
     rays, order = rays.sort(stable=True)
     starts = starts_from_counts(rays.bincount(minlength=len(origins)))

@@ -3,19 +3,24 @@
 import math
 from typing import NamedTuple
 
-from core_ns.kernels.language import Bytes, Floats, Ints, Work, f32, inline
+from core_ns.kernels.language import Bytes, Floats, Ints, Work, f32, inline, round_down
 from core_ns.kernels.launch import kernel
-from tensorf_ns.ops.lookup_kernels import Vector, locate, read_vector, sum_at
-from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD, KIND, LOWER, SHELL, UPPER
+from tensorf_ns.ops.lookup_kernels import Vector, read_vector, sum_at
+from tensorf_ns.ops.space import CONTRACT, FORWARD, KIND, LOWER, SHELL, UPPER
 
 SLOTS = 96
 """Samples of a ray that the first pass keeps. A ray with more is marched again once its place is known."""
 
-CELL = 4
+CELL = 3
 """Voxels along the side of an occupancy cell."""
 
 OPAQUE_DEPTH = 5.0
 """The optical depth at which a ray ends."""
+
+_ENDLESS = 1e30
+# Where the path bends, a jump along its tangent stops short.
+_BEND_MARGIN = 0.7
+_LONGEST_BENT_JUMP = 16.0
 
 # Positions in `rule`.
 STEP, SHIFT, SCALE, LEAST_FEATURE = 0, 1, 2, 3
@@ -81,7 +86,6 @@ def _warp(space: Floats, ray: Ray, distance: float) -> tuple[Vector, Vector, flo
             growth = (slope if largest > 0.0 else -slope) * inverse
             factor = (1.0 + shell - shell * inverse) * inverse
             factor_slope = (2.0 * shell * inverse - 1.0 - shell) * inverse * growth
-            growth = min(growth, 0.0)  # the path bends, so a receding ray keeps to the shorter step
     sx = 1.0 / (space[UPPER] - space[LOWER])
     sy = 1.0 / (space[UPPER + 1] - space[LOWER + 1])
     sz = 1.0 / (space[UPPER + 2] - space[LOWER + 2])
@@ -90,25 +94,54 @@ def _warp(space: Floats, ray: Ray, distance: float) -> tuple[Vector, Vector, flo
     return point, (vx * sx, vy * sy, vz * sz), growth
 
 
-@inline
-def _pace(layout: Ints, velocity: Vector, step: float) -> tuple[float, float]:
-    """The distance that one step takes at this velocity, and the steps that it takes to cross a cell."""
-    x, y, z = velocity[0] * f32(layout[0] - 1), velocity[1] * f32(layout[1] - 1), velocity[2] * f32(layout[2] - 1)
-    stride = step / math.sqrt(x * x + y * y + z * z)
-    return stride, f32(CELL) / (stride * max(abs(x), abs(y), abs(z)))
+class Run(NamedTuple):
+    """The tangent of a ray's path through the grid, measured in cells and in steps."""
+
+    distance: float
+    stride: float
+    """The distance that the first step takes."""
+    growth: float
+    start: Vector
+    step: Vector
 
 
 @inline
-def _advance(distance: float, stride: float, growth: float) -> float:
-    remaining = 1.0 - stride * growth
-    return distance + stride / remaining if remaining > 0.0 else 1e30
+def _run_from(space: Floats, layout: Ints, rule: Floats, ray: Ray, distance: float) -> Run:
+    (x, y, z), (dx, dy, dz), growth = _warp(space, ray, distance)
+    nx, ny, nz = f32(layout[0] - 1) / f32(CELL), f32(layout[1] - 1) / f32(CELL), f32(layout[2] - 1) / f32(CELL)
+    dx, dy, dz = dx * nx, dy * ny, dz * nz
+    stride = rule[STEP] / f32(CELL) / math.sqrt(dx * dx + dy * dy + dz * dz)
+    return Run(distance, stride, growth, (x * nx, y * ny, z * nz), (dx * stride, dy * stride, dz * stride))
 
 
 @inline
-def _clearance(clearances: Bytes, layout: Ints, point: Vector) -> int:
-    i, j, k = locate(layout, point).corner
-    width, height = (layout[0] - 2) // CELL + 1, (layout[1] - 2) // CELL + 1
-    return clearances[(k // CELL * height + j // CELL) * width + i // CELL]
+def _distance_after(run: Run, steps: float) -> float:
+    remaining = 1.0 - steps * run.stride * run.growth
+    return run.distance + steps * run.stride / remaining if remaining > 0.0 else _ENDLESS
+
+
+@inline
+def _straight_steps(ray: Ray, run: Run, far: float) -> float:
+    """The steps for which the path stays on its tangent. In a contraction's shell it bends at once."""
+    length = far - run.distance
+    if ray.kind == CONTRACT:
+        for axis in range(3):
+            position, slope = ray.origin[axis] + run.distance * ray.direction[axis], ray.direction[axis]
+            length = 0.0 if abs(position) > 1.0 else min(length, abs((math.copysign(1.0, slope) - position) / slope))
+    return length / (run.stride * (1.0 + length * run.growth))
+
+
+@inline
+def _cell(run: Run, axis: int, steps: float, last: float) -> float:
+    position = run.start[axis] + steps * run.step[axis]
+    return round_down(position if position < last else last) if position > 0.0 else 0.0  # NaN ends as 0
+
+
+@inline
+def _steps_to_leave(run: Run, axis: int, cell: float, clearance: float) -> float:
+    """The step at which the tangent leaves the free cells around this one, along one axis."""
+    wall = cell + 0.5 + math.copysign(clearance - 0.5, run.step[axis])
+    return (wall - run.start[axis]) * (1.0 / run.step[axis]) if run.step[axis] != 0.0 else _ENDLESS
 
 
 @inline
@@ -127,28 +160,35 @@ def _trace(
 ) -> int:
     """Counts a ray's samples, and writes as many as there is room for."""
     distance, far = _clip(space, ray, span[0], span[1])
-    _, velocity, growth = _warp(space, ray, distance)
-    stride, steps_per_cell = _pace(layout, velocity, rule[STEP])
-    distance = _advance(distance, stride * span[2], growth)
+    distance = _distance_after(_run_from(space, layout, rule, ray, distance), span[2])
+    last_i, last_j, last_k = (layout[0] - 2) // CELL, (layout[1] - 2) // CELL, (layout[2] - 2) // CELL
+    nx, ny, nz = f32(CELL) / f32(layout[0] - 1), f32(CELL) / f32(layout[1] - 1), f32(CELL) / f32(layout[2] - 1)
     count, depth = 0, 0.0
-    for _turn in range(int(f32(2 * (layout[0] + layout[1] + layout[2])) / rule[STEP])):
-        if not (distance < far and depth < OPAQUE_DEPTH):
-            break
-        point, velocity, growth = _warp(space, ray, distance)
-        if ray.kind != BOX:
-            stride, steps_per_cell = _pace(layout, velocity, rule[STEP])
-        steps, clearance = 1.0, _clearance(clearances, layout, point)
-        if clearance > 1:
-            steps += f32(math.floor(f32(clearance - 1) * steps_per_cell))
-        elif clearance == 0:
-            feature = sum_at(table, layout, point)
+    turns = int(f32(2 * (layout[0] + layout[1] + layout[2])) / rule[STEP])  # ends the march whatever the input
+    while distance < far and depth < OPAQUE_DEPTH and turns > 0:
+        run = _run_from(space, layout, rule, ray, distance)
+        steps, straight = 0.0, _straight_steps(ray, run, far)
+        while (steps == 0.0 or steps < straight) and depth < OPAQUE_DEPTH and turns > 0:
+            turns -= 1
+            i, j, k = _cell(run, 0, steps, f32(last_i)), _cell(run, 1, steps, f32(last_j)), _cell(run, 2, steps, f32(last_k))
+            clearance = f32(clearances[(int(k) * (last_j + 1) + int(j)) * (last_i + 1) + int(i)])
+            if clearance > 0.0:
+                leave = min(_steps_to_leave(run, 0, i, clearance), _steps_to_leave(run, 1, j, clearance))
+                leave = min(leave, _steps_to_leave(run, 2, k, clearance))
+                if ray.kind == CONTRACT:
+                    leave = min(leave, straight) if straight > 0.0 else min(leave * _BEND_MARGIN, _LONGEST_BENT_JUMP)
+                steps = max(steps, round_down(leave)) + 1.0
+                continue
+            (x, y, z), (dx, dy, dz) = run.start, run.step
+            feature = sum_at(table, layout, ((x + steps * dx) * nx, (y + steps * dy) * ny, (z + steps * dz) * nz))
             if feature > rule[LEAST_FEATURE]:
                 if count < room:
-                    distances[first + count], features[first + count] = distance, feature
+                    distances[first + count], features[first + count] = _distance_after(run, steps), feature
                 count += 1
                 shifted = feature + rule[SHIFT]
                 depth += rule[SCALE] * (shifted if shifted > 20.0 else math.log(1.0 + math.exp(shifted)))
-        distance = _advance(distance, stride * steps, growth)
+            steps += 1.0
+        distance = _distance_after(run, steps)
     return count
 
 

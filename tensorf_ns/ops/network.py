@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from core_ns.kernels.launch import backend_for, count_parts
+from core_ns.kernels.tables import scratch
 from tensorf_ns.ops import network_kernels as kernels
 
 Layer = tuple[Tensor, Tensor]
@@ -70,7 +71,7 @@ class _Network(torch.autograd.Function):
     ) -> Tensor:
         count = len(components)
         ctx.plan, width = _plan(tuple(matrix.shape for matrix in weights[::2]), octaves, views.shape[1])
-        activations = components.new_empty(count if keep else count_parts(components.device) * kernels.TILE, width)
+        activations = scratch(components.device, count if keep else count_parts(components.device) * kernels.TILE, width)
         outputs = components.new_empty(count, len(weights[-1]))
         transposed = torch.cat([tensor.t().flatten() for tensor in weights])
         tiles = -(-count // kernels.TILE)
@@ -83,7 +84,8 @@ class _Network(torch.autograd.Function):
         components, activations, *weights = ctx.saved_tensors
         count, parts, width = len(components), count_parts(components.device), activations.shape[1]
         packed = torch.cat([tensor.flatten() for tensor in weights])
-        own_slopes, input_slopes = packed.new_zeros(parts, _aligned(len(packed))), torch.empty_like(components)
+        own_slopes = packed.new_zeros(parts, _aligned(len(packed)))
+        input_slopes = scratch(components.device, *components.shape)
         kernels.backward(
             -(-count // kernels.TILE),
             ctx.plan,

@@ -14,6 +14,8 @@ BOX, CONTRACT, FORWARD = 0, 1, 2
 LOWER, UPPER, SHELL, KIND = 12, 15, 18, 19
 
 Triple = tuple[float, ...]
+WHOLE: tuple[Triple, Triple] = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
+"""The corners of the unit cube."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,49 @@
+"""What can be checked of the CUDA path without a card."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+
+import tensorf_ns.method  # noqa: F401 (imports every kernel)
+from core_ns.kernels import launch
+
+pytest.importorskip("numba_cuda")
+KERNELS = [kernel for kernel in launch.Kernel.every if not kernel.cpu_only]
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.body.__name__)
+def test_compiles_to_ptx_without_float64(kernel):
+    from core_ns.kernels.cuda import compile_ptx
+
+    card = SimpleNamespace(compute_capability=(9, 0))
+    with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=card):
+        ptx = compile_ptx(kernel.body, kernel.cuda_threads, card.compute_capability)
+    assert ".entry" in ptx
+    # CUDA's own sine reduces angles above 1e5 with one float64 product, by pi / 2^65. No angle of ours gets there.
+    ptx = re.sub(r"cvt\.rn\.f64\.s64.*\s+mul\.f64.*0d3BF921FB54442D19;\s+cvt\.rn\.f32\.f64", "", ptx)
+    assert not re.findall(r"\w\.f64.*", ptx)
+
+
+def test_ops_match_their_definitions_under_the_simulator():
+    tests = ["tests/tensorf_ns/ops", "tests/core_ns/kernels/test_adam.py", "tests/core_ns/test_rays.py"]
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests],
+        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},
+        cwd=Path(__file__).parents[3],
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout[-4000:]
+
+
+def test_a_card_without_numba_cuda_runs_the_definitions_and_is_told_the_fast_path():
+    with mock.patch.object(launch, "_cuda_failure", return_value="no toolkit"):
+        assert launch.backend_for(torch.device("cuda")) == "torch"
+        assert re.search(r"no toolkit.*pip install 'numba-cuda\[cu\d+]'", launch.describe_backend(torch.device("cuda")))

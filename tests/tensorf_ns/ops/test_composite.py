@@ -1,0 +1,51 @@
+import math
+
+import pytest
+import torch
+
+from tensorf_ns.ops.composite import blend, choose, median_distance, weigh
+from tensorf_ns.ops.march import Samples, starts_from_counts
+from tests.backends import FUSED, assert_matches_definition, run_on, with_slopes
+
+
+def samples_of(counts):
+    counts = torch.tensor(counts, dtype=torch.int64)
+    total = int(counts.sum())
+    return Samples(starts_from_counts(counts), torch.repeat_interleave(counts), torch.arange(total) + 1.0, torch.rand(total, 3))
+
+
+@pytest.mark.parametrize("counts", [[], [0, 0], [0, 1, 5, 0, 40, 2, 0]], ids=str)
+def test_forward_and_backward(counts):
+    def compute():
+        samples = samples_of(counts)
+        depths = (torch.rand(len(samples.rays)) ** 3).requires_grad_()
+        weights, opacities, spreads = weigh(depths, samples)
+        choice = choose(weights, opacities, samples, torch.rand(len(counts)), 0.1)
+        values = torch.rand(len(choice.indices), 3, requires_grad=True)
+        outputs = weights, opacities, spreads, blend(weights, values, samples, choice)
+        medians = median_distance(weights, opacities, samples)
+        return choice.starts, choice.indices, medians, *with_slopes(outputs, [depths, values])
+
+    assert_matches_definition(compute, 3e-4)
+
+
+def test_three_samples_by_hand():
+    def compute():
+        samples = samples_of([3])
+        samples.points = torch.tensor([[0, 0, 0], [0.1, 0, 0], [0.4, 0, 0]])
+        weights, opacities, spreads = weigh(torch.tensor([math.log(4 / 3), math.log(3), 9]), samples)
+        return [*weights, *opacities, *spreads, *median_distance(weights, opacities, samples)]
+
+    spread = 2 * (0.25 * 0.5 * 0.1 + 0.25 * 0.25 * 0.4 + 0.5 * 0.25 * 0.3)
+    assert [float(value) for value in run_on(FUSED, compute)] == pytest.approx([0.25, 0.5, 0.25, 1, spread, 2])
+
+
+def test_fog_shades_few_samples_and_every_one_in_turn():
+    def compute():
+        samples = samples_of([50] * 10)
+        weights = torch.full((500,), 0.02)
+        return choose(weights, torch.ones(10), samples, torch.arange(10) / 10 + 0.05, 0.2)
+
+    choice = run_on(FUSED, compute)
+    assert choice.starts.diff().tolist() == [5] * 10
+    torch.testing.assert_close(choice.boosts.view(10, 50).mean(0).cpu(), torch.ones(50))

@@ -1,0 +1,93 @@
+import pytest
+import torch
+
+from tensorf_ns.ops.grid import GridLayout
+from tensorf_ns.ops.lookup import lookup, sum_slopes
+from tensorf_ns.ops.regularize import add_penalty_gradient
+from tests.backends import FUSED, IS_SIMULATED, assert_matches_definition, run_on
+
+LAYOUTS = [GridLayout("vm", (5, 37, 2), 19), GridLayout("vm", (4, 3, 6), 1), GridLayout("cp", (7, 2, 11), 35)]
+each_layout = pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+
+
+def table_for(layout):
+    return torch.randn(layout.texels, layout.rank) / 2
+
+
+def look_up_and_back(layout, points, summed):
+    table = table_for(layout)
+    gradient, points = torch.ones_like(table), points.requires_grad_()
+    values = lookup(table, layout, points, gradient, summed=summed)
+    values.backward(torch.randn_like(values))
+    return values, gradient, points.grad
+
+
+@each_layout
+@pytest.mark.parametrize("summed", [False, True])
+@pytest.mark.parametrize("count", [0, 9 if IS_SIMULATED else 700])
+def test_forward_and_backward(layout, summed, count):
+    assert_matches_definition(lambda: look_up_and_back(layout, torch.rand(count, 3), summed), 3e-4)
+
+
+@each_layout
+def test_equals_trilinear_reading_of_the_dense_tensor(layout):
+    def compute():
+        table, points = table_for(layout), torch.rand(10, 3)
+        x, y, z, *planes = layout.split(table)
+        if planes:
+            terms = zip(("xr,zyr", "yr,xzr", "zr,yxr"), (x, y, z), planes, strict=True)
+            dense = torch.cat([torch.einsum(f"{axes}->rzyx", line, plane) for axes, line, plane in terms])
+        else:
+            dense = torch.einsum("xr,yr,zr->rzyx", x, y, z)
+        expected = torch.nn.functional.grid_sample(dense[None], points.view(1, 1, 1, -1, 3) * 2 - 1, align_corners=True)
+        return lookup(table, layout, points), expected.view(-1, 10).T
+
+    torch.testing.assert_close(*run_on(FUSED, compute), rtol=1e-4, atol=1e-5)
+
+
+@each_layout
+def test_wild_coordinates_read_the_nearest_face(layout):
+    def compute():
+        table = table_for(layout)
+        wild = torch.tensor([[torch.nan, torch.inf, -torch.inf], [1e30, -1e30, 1.5]])
+        gradient = torch.zeros_like(table)
+        values = lookup(table, layout, wild, gradient)
+        values.sum().backward()
+        assert gradient.isfinite().all()
+        return values, lookup(table, layout, torch.tensor([[0.0, 1, 0], [1, 0, 1]]))
+
+    torch.testing.assert_close(*run_on(FUSED, compute))
+
+
+@each_layout
+def test_slopes_of_the_sum(layout):
+    assert_matches_definition(lambda: sum_slopes(table_for(layout), layout, torch.rand(8, 3)), 3e-4)
+
+
+@pytest.mark.skipif(FUSED != "cpu", reason="threads are a matter of the CPU")
+@each_layout
+@pytest.mark.parametrize("threads", [1, 3, 16])
+def test_any_number_of_threads_gives_the_same_gradient_every_time(layout, threads):
+    def compute():
+        return look_up_and_back(layout, torch.rand(3000, 3), False)
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        first = assert_matches_definition(compute, 1e-3)
+        assert all(map(torch.equal, first, run_on("cpu", compute)))
+    finally:
+        torch.set_num_threads(before)
+
+
+@each_layout
+def test_penalties_reach_only_touched_texels(layout):
+    def compute():
+        table = table_for(layout)
+        gradient = torch.randn_like(table) * (torch.rand(len(table), 1) < 0.5)
+        before = gradient.clone()
+        add_penalty_gradient(table, layout, gradient, l1=0.3 * table.numel(), tv=0.7 * table.numel())
+        assert torch.equal(gradient != before, before != 0)
+        return gradient
+
+    assert_matches_definition(compute)
