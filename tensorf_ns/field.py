@@ -54,12 +54,16 @@ class TensoRFField(Field):
         return self._step * self.space.voxel_length(self.size)
 
     @property
+    def _scale(self) -> float:
+        return DENSITY_SCALE * self.step_length * (math.prod(self.size)**(1/3)/64)**K("RAMP",0)
+
+    @property
     def rule(self) -> StepRule:
-        return StepRule(self._step, DENSITY_SHIFT, DENSITY_SCALE * self.step_length, self._threshold(LEAST_DEPTH))
+        return StepRule(self._step, DENSITY_SHIFT, self._scale, self._threshold(LEAST_DEPTH))
 
     def feature_at(self, optical_depth: float) -> float:
         """The density feature at which one step has this optical depth."""
-        softplus = optical_depth / (DENSITY_SCALE * self.step_length)
+        softplus = optical_depth / (self._scale)
         return softplus + math.log(-math.expm1(-softplus)) - DENSITY_SHIFT
 
     def _threshold(self, optical_depth: float) -> float:

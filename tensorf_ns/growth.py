@@ -10,7 +10,8 @@ from tensorf_ns.config import TensoRFModelConfig
 from tensorf_ns.field import TensoRFField
 from tensorf_ns.ops.space import BOX, WHOLE, Triple
 
-HAZE_STEPS = 60
+from core_ns.pixels import K
+HAZE_STEPS = int(K("HAZE",60))
 """The steps that a new field needs to gather its haze into surfaces, however short the run."""
 
 _SHRINKS = 2

@@ -24,12 +24,10 @@ from tensorf_ns.occupancy import cell_counts
 from tensorf_ns.ops import composite
 from tensorf_ns.ops.march import Samples
 from tensorf_ns.ops.regularize import add_penalty_gradient
+from tensorf_ns.ops.space import FAR
 from tensorf_ns.plane_view import PlaneView
 from tensorf_ns.samplers import SAMPLERS
 from core_ns.pixels import K
-
-FAR = 1e4
-"""Where rays end. The subject lies within [-1, 1]."""
 
 _VIEW_SHADING_WEIGHT = K("VSW",0.01)
 
@@ -53,6 +51,8 @@ class TensoRFModel(Model):
         self.sampler = SAMPLERS[config.sampler]()
         self.log_gains = nn.Parameter(torch.zeros(self.num_train_data, 3))
         self.register_buffer("background", torch.ones(3))
+        self.progress = 0.0
+        """The part of the run that is done."""
         self.plane_view = PlaneView(density)
         self.register_load_state_dict_post_hook(_restore_occupancy)
 
@@ -72,6 +72,9 @@ class TensoRFModel(Model):
             samples.points = field.space.to_unit(_world_points(ray_bundle, samples.rays, samples.distances))
 
         depths = field.rule.optical_depth(field.density(samples.points, summed=True, known=samples.features))
+        if K("GS",0) and depths.requires_grad:
+            gs = (samples.distances / (K("GS",0)*field.space.near)).square().clamp(max=1)
+            depths.register_hook(lambda g: g*gs)
         weights, opacities, spreads = composite.weigh(depths if lengths is None else depths * lengths, samples)
         if self.training:
             offsets, quantum = torch.rand_like(opacities), self.config.shading_weight
@@ -151,7 +154,7 @@ class TensoRFModel(Model):
             e = 2 * c * (e + c * c).sqrt()
         losses = {"rgb_loss": e @ shares}
         if self.training and self.config.spread_weight:
-            losses["spread_loss"] = self.config.spread_weight * (outputs["spreads"] @ shares)
+            losses["spread_loss"] = self.config.spread_weight * self.progress**K("SP",1) * (outputs["spreads"] @ shares)
         if self.training and self.config.exposure:
             losses["exposure_loss"] = K("EXPW",1e-2) * self.log_gains.square().mean()
         return losses

@@ -40,7 +40,7 @@ class TensoRFPipelineConfig(FastPipelineConfig):
     """The number of rays adapts so that a step shades about this many samples."""
 
 
-def space_for(layout: SceneLayout) -> Space:
+def space_for(layout: SceneLayout, has_backdrop: bool) -> Space:
     kind = {"box": BOX, "contract": CONTRACT, "forward": FORWARD}[layout.kind]
     shell = K("SHL",0.5) if kind == CONTRACT else 0.0
     sides = layout.extent.tolist()
@@ -48,7 +48,7 @@ def space_for(layout: SceneLayout) -> Space:
         sides[2] *= K("FZ",1)
     aspect = tuple(side / math.prod(sides) ** (1 / 3) / (1 + shell) for side in sides)
     matrix = tuple(layout.to_canonical.flatten().tolist())
-    return Space(kind, matrix, aspect, (-1 - shell,) * 3, (1 + shell,) * 3, shell, layout.near)
+    return Space(kind, matrix, aspect, (-1 - shell,) * 3, (1 + shell,) * 3, shell, layout.near*K("NEAR",1), has_backdrop)
 
 
 class TensoRFPipeline(FastPipeline):
@@ -67,7 +67,7 @@ class TensoRFPipeline(FastPipeline):
         self.datamanager.train_batches()
         layout = self.datamanager.choose_layout()
         say(layout.describe())
-        space = space_for(layout)
+        space = space_for(layout, not self.datamanager.train_dataset.has_alpha)
         final = model.field.density.layout_of(space.grid_size(config.resolution))
         require_memory(
             final.texels * (config.density_rank + config.appearance_rank) * _BYTES_PER_VALUE,
@@ -77,20 +77,22 @@ class TensoRFPipeline(FastPipeline):
         )
         model.field.start(space, Growth(config, 1).start_resolution)
         model.sampler.check(model.field, self.device)
-        colour = self.datamanager.train_dataparser_outputs.alpha_color
-        if not self.datamanager.train_dataset.has_alpha:
-            model.background.fill_(0.5)  # what training's random backgrounds are on average
-        elif colour is not None:
+        if (colour := self.datamanager.train_dataparser_outputs.alpha_color) is not None:
             model.background.copy_(colour)
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None and attributes.optimizers is not None
-        growth = Growth(self.config.model, attributes.trainer.config.max_num_iterations)
+        planned_steps = attributes.trainer.config.max_num_iterations
+        growth = Growth(self.config.model, planned_steps)
         attributes.optimizers.optimizers["factors"].register_step_pre_hook(lambda *_: self.model.add_penalty_gradients())
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
         find_content = functools.partial(content_bounds, self.model.field, self.datamanager.train_batches().draw)
-        grow = TrainingCallback([before], lambda step: growth.before_step(self.model.field, step, find_content))
-        return [*super().get_training_callbacks(attributes), grow]
+
+        def prepare(step: int) -> None:
+            self.model.progress = step / planned_steps
+            growth.before_step(self.model.field, step, find_content)
+
+        return [*super().get_training_callbacks(attributes), TrainingCallback([before], prepare)]
 
     def get_train_loss_dict(self, step: int) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Tensor]]:
         rays, batch = self.datamanager.next_train(step)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from core_ns.errors import UserError
 from tensorf_ns.field import TensoRFField
-from tensorf_ns.ops.march import Samples, clip_to_grid, march, starts_from_counts
+from tensorf_ns.ops.march import Samples, backdrop_samples, clip_to_grid, march, pack_samples
 from tensorf_ns.ops.space import BOX
 
 _COARSE_SAMPLES, _FINE_SAMPLES = 128, 64
@@ -46,7 +46,9 @@ def _within_grid(field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor
     return RayBundle(origins, directions, torch.ones_like(near), nears=near, fars=far)
 
 
-def _pack(field: TensoRFField, rays: RayBundle, owners: Tensor, starts: Tensor, ends: Tensor) -> tuple[Samples, Tensor]:
+def _pack(
+    field: TensoRFField, rays: RayBundle, spans: Tensor, owners: Tensor, starts: Tensor, ends: Tensor
+) -> tuple[Samples, Tensor]:
     """Intervals [S] along rays as samples, less those that the march would leave out."""
     distances, directions = (starts + ends) / 2, rays.directions[owners]
     positions = rays.origins[owners] + distances[:, None] * directions
@@ -54,8 +56,9 @@ def _pack(field: TensoRFField, rays: RayBundle, owners: Tensor, starts: Tensor, 
     features = field.density(points, summed=True)
     kept = ((features > field.rule.least_feature) & (ends > starts)).nonzero()[:, 0]
     lengths = (ends - starts)[kept] * field.stretch(positions[kept], directions[kept])[:, 0] / field.step_length
-    ray_starts = starts_from_counts(owners[kept].bincount(minlength=len(rays)))
-    return Samples(ray_starts, owners[kept], distances[kept], points[kept], features[kept]), lengths
+    backdrop = backdrop_samples(field.space, rays.origins, rays.directions, spans)
+    samples, order = pack_samples([(owners[kept], distances[kept], points[kept], features[kept]), backdrop], len(rays))
+    return samples, torch.cat([lengths, torch.ones_like(backdrop[1])])[order]
 
 
 class UniformPdfSampler(Sampler):
@@ -75,7 +78,7 @@ class UniformPdfSampler(Sampler):
         density = field.density_fn(positions) * field.stretch(positions, coarse.frustums.directions)
         fine = self.fine(rays, coarse, coarse.get_weights(density)).frustums
         owners = torch.arange(len(rays), device=near.device).repeat_interleave(fine.shape[1])
-        return _pack(field, rays, owners, fine.starts.flatten(), fine.ends.flatten())
+        return _pack(field, rays, torch.stack([near, far], 1), owners, fine.starts.flatten(), fine.ends.flatten())
 
 
 class NerfaccSampler(Sampler):
@@ -101,7 +104,7 @@ class NerfaccSampler(Sampler):
         in_cube = RayBundle(origins, velocities, rays.pixel_area, nears=rays.nears, fars=rays.fars)
         step = field.step_length / float(field.stretch(rays.origins[:1], rays.directions[:1]))
         found, owners = self._built[1].train(self.training)(in_cube, render_step_size=step, alpha_thre=0.0)
-        return _pack(field, rays, owners, found.frustums.starts[:, 0], found.frustums.ends[:, 0])
+        return _pack(field, rays, torch.stack([near, far], 1), owners, found.frustums.starts[:, 0], found.frustums.ends[:, 0])
 
 
 def _why_not_nerfacc(field: TensoRFField, device: torch.device) -> str | None:

@@ -9,7 +9,7 @@ from nerfstudio.cameras.rays import RayBundle
 from tensorf_ns.field import TensoRFField
 from tensorf_ns.ops import composite
 from tensorf_ns.ops.march import clip_to_grid, march
-from tensorf_ns.ops.space import WHOLE, Triple
+from tensorf_ns.ops.space import FAR, WHOLE, Triple
 
 _BATCHES = 24
 _MARGIN_VOXELS = 3
@@ -27,7 +27,7 @@ def content_bounds(field: TensoRFField, draw: Callable[[], tuple[RayBundle, dict
     is_opaque = torch.cat([(batch["image"][:, 3:] > 0.5).all(1) for _, batch in batches])
     origins = torch.cat([rays.origins for rays, _ in batches])[is_opaque]
     directions = torch.cat([rays.directions for rays, _ in batches])[is_opaque]
-    spans = origins.new_tensor([field.space.near, 1e4, 0.5]).expand(len(origins), 3)
+    spans = origins.new_tensor([field.space.near, FAR, 0.5]).expand(len(origins), 3)
 
     scene = field.density.table, field.density.layout, field.clearances, field.space, field.rule
     samples = march(*scene, origins, directions, spans)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,8 +13,8 @@ from core_ns.kernels.tables import scratch
 from tensorf_ns.ops import march_kernels as kernels
 from tensorf_ns.ops.grid import GridLayout
 from tensorf_ns.ops.lookup import lookup_definition
-from tensorf_ns.ops.march_kernels import CELL, OPAQUE_DEPTH
-from tensorf_ns.ops.space import CONTRACT, FORWARD, Space
+from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE, CELL, OPAQUE_DEPTH
+from tensorf_ns.ops.space import CONTRACT, FAR, FORWARD, Space
 
 _STRAIGHT_STEPS = 128
 
@@ -148,6 +149,7 @@ def march_definition(
     rays = torch.arange(len(origins), device=origins.device)
     near, far = clip_to_grid(space, origins, directions, spans[:, 0], spans[:, 1])
     distance, depth = advance(rays, near, spans[:, 2:])[:, 0], torch.zeros_like(near)
+    depths_so_far = torch.zeros_like(near)
     found = [(rays[:0], distance[:0], origins[:0], distance[:0])]
     for _ in range(0, int(2 * sum(layout.size) / rule.step), len(block) - 1):
         going = (distance < far[rays]) & (depth < OPAQUE_DEPTH)
@@ -164,7 +166,24 @@ def march_definition(
         kept = (features > rule.least_feature) & (depth[:, None] + depths.cumsum(1) - depths < OPAQUE_DEPTH)
         found.append((rays[:, None].expand_as(kept)[kept], distances[kept], points[kept], features[kept]))
         distance, depth = distance[:, 0], depth + depths.sum(1)
-    rays, *columns = (torch.cat(column) for column in zip(*found, strict=True))
+        depths_so_far[rays] = depth
+    found.append(backdrop_samples(space, origins, directions, spans, depths_so_far < OPAQUE_DEPTH))
+    return pack_samples(found, len(origins))[0]
+
+
+def backdrop_samples(
+    space: Space, origins: Tensor, directions: Tensor, spans: Tensor, is_open: Tensor | bool = True
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The rays that end on the backdrop, with a distance, point and feature each. Cropped rays never reach it."""
+    near, far = clip_to_grid(space, origins, directions, spans[:, 0], spans[:, 1])
+    rays = ((near < far) & (spans[:, 1] >= FAR) & is_open & space.has_backdrop).nonzero()[:, 0]
+    points = space.to_unit(origins[rays] + far[rays, None] * directions[rays])
+    return rays, far[rays], points, torch.full_like(far[rays], BACKDROP_FEATURE)
+
+
+def pack_samples(groups: Sequence[tuple[Tensor, Tensor, Tensor, Tensor]], count: int) -> tuple[Samples, Tensor]:
+    """Merges groups of rays, distances, points and features, nearest group first. Also gives the order it took."""
+    rays, *columns = (torch.cat(column) for column in zip(*groups, strict=True))
     rays, order = rays.sort(stable=True)
-    starts = starts_from_counts(rays.bincount(minlength=len(origins)))
-    return Samples(starts, rays, *(column[order] for column in columns))
+    starts = starts_from_counts(rays.bincount(minlength=count))
+    return Samples(starts, rays, *(column[order] for column in columns)), order

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from core_ns.kernels.language import Bytes, Floats, Ints, Work, f32, inline, round_down
 from core_ns.kernels.launch import kernel
 from tensorf_ns.ops.lookup_kernels import Vector, read_vector, sum_at
-from tensorf_ns.ops.space import CONTRACT, FORWARD, KIND, LOWER, SHELL, UPPER
+from tensorf_ns.ops.space import BACKDROP, CONTRACT, FAR, FORWARD, KIND, LOWER, SHELL, UPPER
 
 SLOTS = 96
 """Samples of a ray that the first pass keeps. A ray with more is marched again once its place is known."""
@@ -16,6 +16,9 @@ CELL = 3
 
 OPAQUE_DEPTH = 5.0
 """The optical depth at which a ray ends."""
+
+BACKDROP_FEATURE = 1e6
+"""The density feature of a sample on the backdrop: opaque under any rule."""
 
 _ENDLESS = 1e30
 # Where the path bends, a jump along its tangent stops short.
@@ -160,6 +163,7 @@ def _trace(
 ) -> int:
     """Counts a ray's samples, and writes as many as there is room for."""
     distance, far = _clip(space, ray, span[0], span[1])
+    meets_backdrop = space[BACKDROP] > 0.0 and span[1] >= FAR and distance < far
     distance = _distance_after(_run_from(space, layout, rule, ray, distance), span[2])
     last_i, last_j, last_k = (layout[0] - 2) // CELL, (layout[1] - 2) // CELL, (layout[2] - 2) // CELL
     nx, ny, nz = f32(CELL) / f32(layout[0] - 1), f32(CELL) / f32(layout[1] - 1), f32(CELL) / f32(layout[2] - 1)
@@ -189,6 +193,10 @@ def _trace(
                 depth += rule[SCALE] * (shifted if shifted > 20.0 else math.log(1.0 + math.exp(shifted)))
             steps += 1.0
         distance = _distance_after(run, steps)
+    if meets_backdrop and depth < OPAQUE_DEPTH:
+        if count < room:
+            distances[first + count], features[first + count] = far, BACKDROP_FEATURE
+        count += 1
     return count
 
 

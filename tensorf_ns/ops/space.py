@@ -10,8 +10,11 @@ from torch import Tensor
 
 BOX, CONTRACT, FORWARD = 0, 1, 2
 
+FAR = 1e4
+"""Where rays end, in a world whose subject lies within [-1, 1]."""
+
 # Positions in `Space.on(device)`, which starts with the twelve numbers of `to_canonical`.
-LOWER, UPPER, SHELL, KIND = 12, 15, 18, 19
+LOWER, UPPER, SHELL, KIND, BACKDROP = 12, 15, 18, 19, 20
 
 Triple = tuple[float, ...]
 WHOLE: tuple[Triple, Triple] = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
@@ -36,6 +39,8 @@ class Space:
     shell: float
     near: float
     """The distance from a camera at which its rays start."""
+    has_backdrop: bool = False
+    """Whether the grid's far side is opaque, as it must be for photos, in which every pixel shows something."""
 
     @property
     def sides(self) -> Triple:
@@ -80,5 +85,5 @@ class Space:
 
 @functools.lru_cache(maxsize=16)
 def _as_tensor(space: Space, device: torch.device) -> Tensor:
-    values = [*space.to_canonical, *space.lower, *space.upper, space.shell, space.kind]
+    values = [*space.to_canonical, *space.lower, *space.upper, space.shell, space.kind, space.has_backdrop]
     return torch.tensor(values, dtype=torch.float32, device=device)
