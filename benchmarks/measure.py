@@ -17,8 +17,8 @@ from benchmarks.process import CannotMeasure, Usage, run_measured, tool
 Figures = dict[str, Any]
 
 CALIBRATION_STEPS = 7
-# Enough to pass through every stage of a run, so that the timed one finds its kernels compiled.
-WARM_UP_STEPS = 200
+# A run compiles all its kernels before its first step, so after this the timed one finds them cached.
+WARM_UP_STEPS = 1
 
 
 def time_stock_step(data: Path, folder: Path) -> float:

@@ -54,7 +54,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} is damaged, or is no fastfields checkpoint ({type(error).__name__} while reading it)."
         ) from error
     check_version(pipeline_state)
-    require_entries(state, "step", "method", "experiment", "data", "settings")
+    require_entries(state, "step", "method", "experiment", "data", "settings", "keeps_checkpoints")
     return state
 
 

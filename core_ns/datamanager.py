@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -23,6 +23,7 @@ from core_ns.errors import UserError
 from core_ns.layout import SceneLayout
 from core_ns.memory import available_memory
 from core_ns.pixels import ErrorSampler, PixelStore
+from core_ns.ranges import within
 from core_ns.rays import PixelRays
 
 
@@ -39,7 +40,7 @@ class FastDataManagerConfig(VanillaDataManagerConfig):
     """A bounded box, an unbounded scene contracted around its subject, or a forward-facing frustum."""
     scene_scale: float = 1.0
     """Enlarges the box, subject or frustum that was found."""
-    train_num_rays_per_batch: int = 1024
+    train_num_rays_per_batch: int = within(1024, 1, 2**24)
     """Rays in the first batch. The method adapts the number from there."""
     images_on_gpu: bool = False
     """Keep the images on the GPU even if they take more than a quarter of its free memory."""
@@ -88,7 +89,12 @@ class Batches:
         pixels, tiles, odds = self.sampler.draw()
         colours = self._images[pixels].to(self._device) / 255
         pixels = pixels.to(self._device)
-        return self._make_rays(pixels), {"indices": pixels, "image": colours, "tiles": tiles, "odds": odds.to(self._device)}
+        return self._make_rays(pixels), {
+            "indices": pixels,
+            "image": colours,
+            "tiles": tiles,
+            "odds": odds.to(self._device),
+        }
 
 
 class FastDataManager(VanillaDataManager):
@@ -104,13 +110,22 @@ class FastDataManager(VanillaDataManager):
         super().__init__(*args, **kwargs)
 
     def _dataset(self, outputs: DataparserOutputs) -> StoredDataset:
+        if not outputs.cameras.shape:
+            raise UserError(
+                f"nerfstudio's {type(self.dataparser).__name__} dataparser garbles a split of one image. "
+                "Leave the dataparser's name out of the command to use auto-data."
+            )
         return StoredDataset(outputs, self.config.camera_res_scale_factor, self.config.downscale_factor)
 
     def create_train_dataset(self) -> StoredDataset:
         return self._dataset(self.train_dataparser_outputs)
 
     def create_eval_dataset(self) -> StoredDataset:
-        return self._dataset(self.dataparser.get_dataparser_outputs(split=self.test_split))
+        outputs = self.dataparser.get_dataparser_outputs(split=self.test_split)
+        if not outputs.image_filenames:  # stock dataparsers hold nothing out of a small capture
+            outputs = self.train_dataparser_outputs
+            outputs = replace(outputs, metadata={**outputs.metadata, "held_out": False})
+        return self._dataset(outputs)
 
     def setup_train(self) -> None:
         """Nothing yet: see `train_batches`."""
@@ -118,6 +133,12 @@ class FastDataManager(VanillaDataManager):
     def setup_eval(self) -> None:
         self.fixed_indices_eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
         self.eval_dataloader = RandIndicesEvalDataloader(self.eval_dataset, device=self.device)
+        if self.test_mode == "test" and len(self.eval_dataset) == 1:
+            # `ns-render interpolate` crashes on one camera. The loaders above have their own, so scores do not change.
+            self.eval_dataset.cameras = self.eval_dataset.cameras[torch.tensor([0, 0])]
+
+    def get_train_rays_per_batch(self) -> int:
+        return self.train_batches().sampler.num_rays_per_batch
 
     def train_batches(self) -> Batches:
         """Loads the training images on the first call."""
@@ -164,7 +185,7 @@ class _BatchSize:
 
     @property
     def num_rays_per_batch(self) -> int:
-        return self._datamanager.train_batches().sampler.num_rays_per_batch
+        return self._datamanager.get_train_rays_per_batch()
 
     @num_rays_per_batch.setter
     def num_rays_per_batch(self, count: int) -> None:

@@ -13,8 +13,8 @@ TILE = 8
 
 _TILES_PER_STEP = 16_384  # the odds are rebuilt so seldom that a step pays for this many tiles, whatever their number
 _LEAST_ODDS = 0.1  # as a share of the mean, so that no tile is forgotten
-import os
-K=lambda n,d: float(os.environ.get(n,d))
+_MEMORY = 0.8  # the share of a tile's error that outlasts one more draw
+_UNSEEN = -1.0
 
 
 class PixelStore:
@@ -63,7 +63,7 @@ class ErrorSampler:
             for index, tiles in enumerate(self._is_open.split(self._starts.diff().tolist())):
                 mask = masks.image(index).permute(2, 0, 1).float()
                 tiles.copy_(torch.nn.functional.max_pool2d(mask, TILE, ceil_mode=True).flatten())
-        self._errors = self._is_open.float()
+        self._errors = torch.full_like(self._is_open, _UNSEEN, dtype=torch.float32)
         self._new_errors, self._new_counts = torch.zeros(2, len(self._errors), device=sizes.device)
         self._reports = 0
         self._rebuild_odds()
@@ -101,18 +101,16 @@ class ErrorSampler:
         self._new_counts.index_add_(0, tiles, torch.ones_like(tiles, dtype=torch.float32))
         self._reports += 1
         if self._reports % max(16, len(self._errors) // _TILES_PER_STEP) == 0:
-            is_unseen = (self._errors == 1) & self._is_open
-            trust = torch.where(is_unseen, self._new_counts.clamp(max=1), 1 - K("KEEP",0.8) ** self._new_counts)
+            trust = torch.where(self._errors == _UNSEEN, self._new_counts.clamp(max=1), 1 - _MEMORY**self._new_counts)
             self._errors.lerp_(self._new_errors / self._new_counts.clamp(min=1), trust)
             self._new_errors.zero_()
             self._new_counts.zero_()
             self._rebuild_odds()
 
     def _rebuild_odds(self) -> None:
-        is_seen = (self._errors != 1) & self._is_open
-        sizes = self._errors ** K("POW",0.5)
-        typical = (sizes * is_seen).sum() / is_seen.sum().clamp(min=1) + 1e-9
-        odds = (torch.where(is_seen, sizes, typical) + K("LEAST",_LEAST_ODDS) * typical) * self._is_open
+        is_seen, sizes = self._errors != _UNSEEN, self._errors.relu().sqrt()
+        typical = sizes.sum() / is_seen.sum().clamp(min=1) + 1e-9
+        odds = (torch.where(is_seen, sizes, typical) + _LEAST_ODDS * typical) * self._is_open
         self._odds = odds * (self._is_open.sum() / odds.sum())
         self._summed_odds = self._odds.cumsum(0, dtype=torch.float64)
 

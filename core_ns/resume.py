@@ -33,6 +33,10 @@ def settle_config(config: TrainerConfig) -> dict[str, Any] | None:
             checkpoint = _adopt(config, existing[-1])
         elif not source.parent.samefile(config.get_checkpoint_dir()):
             raise UserError(f"{config.get_base_dir()} holds another run's checkpoints. Choose another --timestamp.")
+        elif source.name != existing[-1].name:
+            raise UserError(
+                f"Going on from {source.name} in its own folder would replace later checkpoints. Leave out --timestamp."
+            )
 
     # Saved in config.yml, these would send later commands to files that the new run folder lacks.
     config.load_dir = config.load_step = config.load_checkpoint = config.load_config = None
@@ -46,6 +50,7 @@ def describe_run(config: TrainerConfig) -> dict[str, Any]:
         "experiment": config.experiment_name,
         "data": None if config.data is None else str(config.data),
         "settings": plan_settings(config),
+        "keeps_checkpoints": not config.save_only_latest_checkpoint,
     }
 
 
@@ -76,6 +81,7 @@ def _adopt(config: TrainerConfig, path: Path) -> dict[str, Any]:
             raise UserError(f"The run's capture is no longer at {checkpoint['data']}. Name its new place with --data.")
         _set_data(config, Path(checkpoint["data"]))
     config.experiment_name = config.experiment_name or checkpoint["experiment"]
+    config.save_only_latest_checkpoint &= not checkpoint["keeps_checkpoints"]
     say(f"Resuming {path}" + (f" with its settings: {', '.join(changes)}" if changes else ""))
     return checkpoint
 

@@ -25,6 +25,7 @@ from core_ns.errors import UserError
 from core_ns.interrupts import StopRequest
 from core_ns.pipeline import FastPipeline
 from core_ns.progress import TrainingProgress, say
+from core_ns.ranges import check_ranges
 from core_ns.resume import describe_run, settle_config
 from core_ns.schedules import CosineScheduleConfig
 
@@ -75,6 +76,10 @@ class FastTrainerConfig(TrainerConfig):
             raise UserError(f"{self.method_name} trains on one device: leave out the --machine.num-* flags.")
         if self.machine.device_type == "cuda" and not torch.cuda.is_available():
             raise UserError("PyTorch finds no usable CUDA device. Leave out --machine.device-type to train on the CPU.")
+        if self.machine.device_type == "mps":
+            raise UserError(
+                f"On a Mac {self.method_name} runs its kernels on the CPU: leave out --machine.device-type."
+            )
         if self.mixed_precision or self.use_grad_scaler or set(self.gradient_accumulation_steps.values()) - {1}:
             raise UserError(
                 f"{self.method_name} keeps its own float32 gradients: leave out --mixed-precision, --use-grad-scaler "
@@ -82,6 +87,7 @@ class FastTrainerConfig(TrainerConfig):
             )
         if self.max_num_iterations < 1:
             raise UserError("--max-num-iterations must be at least 1.")
+        check_ranges(self.pipeline, "pipeline")
 
 
 class FastTrainer(Trainer):

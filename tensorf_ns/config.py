@@ -2,12 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import tyro
 from nerfstudio.configs.config_utils import to_immutable_dict
 from nerfstudio.models.base_model import ModelConfig
+
+from core_ns.ranges import within
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings whose best value depends on the kind of capture."""
+
+    resolution: int
+    step_size: float
+    density_tv_weight: float
+    appearance_tv_weight: float
+    spread_weight: float
+    exposure: bool
+
+
+CUT_OUT = Recipe(440, 0.7, 0.002, 0.002, 0.0, False)
+"""For images with transparency, whose outlines already say where the object is not."""
+PHOTOS = Recipe(560, 1.0, 0.2, 0.05, 0.002, True)
 
 
 def _model_class() -> type:
@@ -18,52 +38,54 @@ def _model_class() -> type:
 
 @dataclass
 class TensoRFModelConfig(ModelConfig):
-    """A radiance field of factored grids."""
+    """A radiance field of factored grids. Settings left at None follow the kind of capture."""
 
     _target: type = field(default_factory=_model_class)
     decomposition: Literal["vm", "cp"] = "vm"
     """Vectors times matrices, or vectors alone."""
-    density_rank: int = 16
+    density_rank: int = within(16, 1, 1024)
     """Density components. VM has this many for each of its three planes."""
-    appearance_rank: int = 48
+    appearance_rank: int = within(48, 1, 1024)
     """Appearance components. VM has this many for each of its three planes."""
-    resolution: int = 400
-    """The final grid has as many voxels as a cube of this side."""
-    start_resolution: int = 64
+    resolution: int | None = within(None, 2, 4096)
+    """The final grid's planes are as large as a cube's of this side, unless the images are too coarse to fill them."""
+    start_resolution: int = within(64, 2, 4096)
     """The same for the first grid."""
-    grow_at: tuple[float, ...] = (0.03, 0.07, 0.12, 0.18, 0.25)
+    grow_at: tuple[float, ...] = within((0.02, 0.06, 0.11, 0.17, 0.25), 0, 1)
     """Fractions of the run at which the grid grows, by equal ratios."""
     shrink: bool = True
     """Shrink a bounded box to its content at the first two growths."""
     head: Literal["mlp", "sh"] = "mlp"
     """What turns appearance features into colour: a small network, or spherical harmonics."""
-    features: int = 32
+    features: int = within(32, 1, 1024)
     """Outputs of the appearance matrix, for the MLP head. The harmonics always take 27."""
-    hidden_width: int = 64
+    hidden_width: int = within(64, 1, 1024)
     """Width of the MLP's two hidden layers."""
-    feature_octaves: int = 0
+    feature_octaves: int = within(0, 0, 4)
     """Frequencies at which the MLP sees sines and cosines of the features."""
-    view_octaves: int = 2
+    view_octaves: int = within(4, 0, 10)
     """The same for the view direction."""
     sampler: Literal["fused", "pdf", "volumetric"] = "fused"
     """Our march, nerfstudio's uniform plus PDF samplers, or its VolumetricSampler (CUDA with nerfacc built)."""
-    step_size: float = 0.7
+    step_size: float | None = within(None, 0.1, 4)
     """Distance between samples, in voxels."""
-    shading_weight: float = 0.1
+    shading_weight: float = within(0.1, 1e-6, 1)
     """In training, samples lighter than this get a colour only by chance."""
-    l1_weight: float = 0.0
+    l1_weight: float = within(0.0, 0, math.inf)
     """Weight of the mean magnitude of the density factors."""
-    density_tv_weight: float = 0.0
+    density_tv_weight: float | None = within(None, 0, math.inf)
     """Weight of the density factors' total variation."""
-    appearance_tv_weight: float = 0.0
+    appearance_tv_weight: float | None = within(None, 0, math.inf)
     """Weight of the appearance factors' total variation."""
-    spread_weight: float = 0.0
+    spread_weight: float | None = within(None, 0, math.inf)
     """Weight of the penalty on matter that is spread along a ray, which keeps haze and floaters down."""
-    exposure: bool = False
+    near_weight: float = within(0.01, 0, math.inf)
+    """Weight of the penalty on matter close to the cameras of an unbounded scene."""
+    exposure: bool | None = None
     """Fit a colour gain for each training image. Held-out and free views use the mean."""
     lpips: bool = False
     """Also report LPIPS-VGG. Its weights are downloaded on first use."""
-    eval_num_rays_per_chunk: int = 16384
+    eval_num_rays_per_chunk: int = within(16384, 1, 2**24)
     """Rays rendered at once."""
 
     # These stock settings would do nothing here, so they get no flags.
@@ -71,3 +93,8 @@ class TensoRFModelConfig(ModelConfig):
     collider_params: tyro.conf.Suppress[dict[str, float] | None] = None
     loss_coefficients: tyro.conf.Suppress[dict[str, float]] = to_immutable_dict({})
     prompt: tyro.conf.Suppress[str | None] = None
+
+    def recipe(self, has_backdrop: bool) -> Recipe:
+        """The recipe for this kind of capture, less whatever the user has set."""
+        usual = PHOTOS if has_backdrop else CUT_OUT
+        return replace(usual, **{name: value for name in vars(usual) if (value := getattr(self, name)) is not None})

@@ -18,13 +18,13 @@ from tensorf_ns.heads import Head
 from tensorf_ns.ops.lookup import sum_slopes
 from tensorf_ns.ops.march import StepRule
 from tensorf_ns.ops.space import BOX, Space, Triple
-from core_ns.pixels import K
 
-DENSITY_SHIFT = K("SHIFT",-9.0)
-DENSITY_SCALE = K("SCALE",600.0)
-LEAST_DEPTH = K("LD", 4e-3)
+DENSITY_SHIFT = -9.0
+DENSITY_SCALE = 600.0
+"""Density is DENSITY_SCALE * softplus(feature + DENSITY_SHIFT), per unit of the space's measure."""
+LEAST_DEPTH = 4e-3
 """A sample that stops less light than this is left out."""
-OCCUPIED_DEPTH = K("OD", 2e-2)
+OCCUPIED_DEPTH = 2e-2
 """A cell is empty unless some sample in it could stop this much. Products of factors leave fainter ghosts everywhere."""
 
 _UNIT_SPACE = Space(BOX, tuple(torch.eye(3, 4).flatten().tolist()), (1.0,) * 3, (-1.0,) * 3, (1.0,) * 3, 0.0, 0.0)
@@ -35,13 +35,13 @@ class TensoRFField(Field):
 
     clearances: Tensor
 
-    def __init__(self, density: Factors, appearance: Factors, head: Head, step: float) -> None:
+    def __init__(self, density: Factors, appearance: Factors, head: Head) -> None:
         super().__init__()
         self.density, self.appearance, self.head = density, appearance, head
         self.space = _UNIT_SPACE
         self.is_pruned = False
         """Whether thin haze counts as empty. A new field is all haze, and must keep it to get any gradient."""
-        self._step = step
+        self._step = 1.0
         self.register_buffer("clearances", torch.ones(1, 1, 1, dtype=torch.uint8))
 
     @property
@@ -54,24 +54,20 @@ class TensoRFField(Field):
         return self._step * self.space.voxel_length(self.size)
 
     @property
-    def _scale(self) -> float:
-        return DENSITY_SCALE * self.step_length * (math.prod(self.size)**(1/3)/64)**K("RAMP",0)
-
-    @property
     def rule(self) -> StepRule:
-        return StepRule(self._step, DENSITY_SHIFT, self._scale, self._threshold(LEAST_DEPTH))
+        return StepRule(self._step, DENSITY_SHIFT, DENSITY_SCALE * self.step_length, self._threshold(LEAST_DEPTH))
 
     def feature_at(self, optical_depth: float) -> float:
         """The density feature at which one step has this optical depth."""
-        softplus = optical_depth / (self._scale)
+        softplus = optical_depth / (DENSITY_SCALE * self.step_length)
         return softplus + math.log(-math.expm1(-softplus)) - DENSITY_SHIFT
 
     def _threshold(self, optical_depth: float) -> float:
         return self.feature_at(optical_depth) if self.is_pruned else -1e4
 
-    def start(self, space: Space, resolution: float) -> None:
-        """Fills a space with new, random factors."""
-        self.space, self.is_pruned = space, False
+    def start(self, space: Space, resolution: float, step: float) -> None:
+        """Fills a space with new, random factors, to be sampled every `step` voxels."""
+        self.space, self.is_pruned, self._step = space, False, step
         for factors in (self.density, self.appearance):
             factors.randomize(space.grid_size(resolution))
         self.refresh_occupancy()
@@ -127,10 +123,10 @@ class TensoRFField(Field):
         return {FieldHeadNames.RGB: self.head(components.flatten(0, -2), directions, rays).view(*ray_samples.shape, 3)}
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"space": dataclasses.asdict(self.space), "is_pruned": self.is_pruned}
+        return {"space": dataclasses.asdict(self.space), "is_pruned": self.is_pruned, "step": self._step}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.space, self.is_pruned = Space(**state["space"]), state["is_pruned"]
+        self.space, self.is_pruned, self._step = Space(**state["space"]), state["is_pruned"], state["step"]
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         self.clearances = self.clearances.new_empty(state[prefix + "clearances"].shape)

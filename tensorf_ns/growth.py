@@ -10,8 +10,7 @@ from tensorf_ns.config import TensoRFModelConfig
 from tensorf_ns.field import TensoRFField
 from tensorf_ns.ops.space import BOX, WHOLE, Triple
 
-from core_ns.pixels import K
-HAZE_STEPS = int(K("HAZE",60))
+HAZE_STEPS = 60
 """The steps that a new field needs to gather its haze into surfaces, however short the run."""
 
 _SHRINKS = 2
@@ -37,19 +36,24 @@ def require_matter(field: TensoRFField) -> None:
         )
 
 
+def first_resolution(config: TensoRFModelConfig, last: int) -> int:
+    return min(config.start_resolution, last) if config.grow_at else last
+
+
 class Growth:
     """Every decision depends on the step alone, so a resumed run makes the same ones."""
 
-    def __init__(self, config: TensoRFModelConfig, planned_steps: int) -> None:
+    def __init__(self, config: TensoRFModelConfig, last_resolution: int, planned_steps: int) -> None:
         self._config = config
-        first, stages = min(config.start_resolution, config.resolution), len(config.grow_at)
-        steps = [min(round(fraction * planned_steps), planned_steps - 1) for fraction in sorted(config.grow_at)]
-        self.start_resolution = first if stages else config.resolution
+        first, stages = first_resolution(config, last_resolution), len(config.grow_at)
+        # Haze is slow to march on a fine grid, so a run that is too short to clear it stays coarse.
+        span = max(planned_steps - 1 - HAZE_STEPS, 0)
+        steps = [HAZE_STEPS + round(fraction * span) for fraction in sorted(config.grow_at)]
         # Of several growths that fall on one step, the last is kept.
         self._resolutions = {
-            step: first * (config.resolution / first) ** ((stage + 1) / stages) for stage, step in enumerate(steps)
+            step: first * (last_resolution / first) ** ((stage + 1) / stages) for stage, step in enumerate(steps)
         }
-        self._shrink_steps = [step for step in self._resolutions if step >= HAZE_STEPS][:_SHRINKS]
+        self._shrink_steps = list(self._resolutions)[:_SHRINKS]
         self._longest_interval = max(_LEAST_REFRESH_INTERVAL, planned_steps // 20)
 
     def before_step(self, field: TensoRFField, step: int, find_content: Callable[[], tuple[Triple, Triple]]) -> None:

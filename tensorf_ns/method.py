@@ -22,14 +22,21 @@ def _trainer(name: str, model: TensoRFModelConfig, steps: int) -> FastTrainerCon
 
 
 tensorf_vm = MethodSpecification(
-    _trainer("tensorf-vm", TensoRFModelConfig(), steps=15_000),
+    _trainer("tensorf-vm", TensoRFModelConfig(), steps=8000),
     "TensoRF on fused kernels, factored into vectors and matrices. Fast on a CPU too.",
 )
 tensorf_cp = MethodSpecification(
     _trainer(
         "tensorf-cp",
-        TensoRFModelConfig(decomposition="cp", density_rank=96, appearance_rank=288, resolution=500),
-        steps=10_000,
+        TensoRFModelConfig(
+            decomposition="cp",
+            density_rank=96,
+            appearance_rank=288,
+            resolution=500,
+            density_tv_weight=0.0,
+            appearance_tv_weight=0.0,
+        ),
+        steps=8000,
     ),
     "TensoRF factored into vectors alone: a model of a few megabytes.",
 )

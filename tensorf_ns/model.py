@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from core_ns.metrics import image_metrics
 from core_ns.rays import frame_rays
-from tensorf_ns.config import TensoRFModelConfig
+from tensorf_ns.config import Recipe, TensoRFModelConfig
 from tensorf_ns.factors import Factors
 from tensorf_ns.field import TensoRFField
 from tensorf_ns.growth import require_finite, require_matter
@@ -24,12 +24,19 @@ from tensorf_ns.occupancy import cell_counts
 from tensorf_ns.ops import composite
 from tensorf_ns.ops.march import Samples
 from tensorf_ns.ops.regularize import add_penalty_gradient
-from tensorf_ns.ops.space import FAR
+from tensorf_ns.ops.space import CONTRACT, FAR
 from tensorf_ns.plane_view import PlaneView
 from tensorf_ns.samplers import SAMPLERS
-from core_ns.pixels import K
 
-_VIEW_SHADING_WEIGHT = K("VSW",0.01)
+_DEPTH_REACH = 4
+"""Depth stops at this many times the distance past the subject, or the sky would take all of a picture's range."""
+_VIEW_SHADING_WEIGHT = 0.02
+_UNBIASING = 0.6
+"""How much of the favour shown to high-error pixels the loss takes back. With 1 it is the plain mean squared error."""
+_GAIN_PENALTY = 0.1
+"""Keeps the gains from taking what the field can explain, since held-out views have none."""
+_NEAR_ZONE = 3
+"""In an unbounded scene, matter within this many times `near` of a camera is penalised: floaters gather there."""
 
 
 class TensoRFModel(Model):
@@ -47,7 +54,7 @@ class TensoRFModel(Model):
             if config.head == "sh"
             else MlpHead(components, config.features, config.hidden_width, config.feature_octaves, config.view_octaves)
         )
-        self.field = TensoRFField(density, appearance, head, config.step_size)
+        self.field = TensoRFField(density, appearance, head)
         self.sampler = SAMPLERS[config.sampler]()
         self.log_gains = nn.Parameter(torch.zeros(self.num_train_data, 3))
         self.register_buffer("background", torch.ones(3))
@@ -55,6 +62,10 @@ class TensoRFModel(Model):
         """The part of the run that is done."""
         self.plane_view = PlaneView(density)
         self.register_load_state_dict_post_hook(_restore_occupancy)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.config.recipe(self.field.space.has_backdrop)
 
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
         return {
@@ -72,9 +83,6 @@ class TensoRFModel(Model):
             samples.points = field.space.to_unit(_world_points(ray_bundle, samples.rays, samples.distances))
 
         depths = field.rule.optical_depth(field.density(samples.points, summed=True, known=samples.features))
-        if K("GS",0) and depths.requires_grad:
-            gs = (samples.distances / (K("GS",0)*field.space.near)).square().clamp(max=1)
-            depths.register_hook(lambda g: g*gs)
         weights, opacities, spreads = composite.weigh(depths if lengths is None else depths * lengths, samples)
         if self.training:
             offsets, quantum = torch.rand_like(opacities), self.config.shading_weight
@@ -88,7 +96,7 @@ class TensoRFModel(Model):
         if not self.training:
             rgb = torch.lerp(self._background(), colours, outputs["accumulation"]).clamp(0, 1)
             return {"rgb": rgb, **outputs, **self._geometry(ray_bundle, samples, choice, weights, opacities)}
-        if self.config.exposure:
+        if self.recipe.exposure:
             gains = (self.log_gains - self.log_gains.mean(0)).exp()
             colours = colours * gains.index_select(0, ray_bundle.camera_indices[:, 0])
         # Against a random background, only what is opaque in the images can be opaque in the field.
@@ -97,6 +105,8 @@ class TensoRFModel(Model):
             "rgb": torch.lerp(background, colours, outputs["accumulation"]),
             "background": background,
             "spreads": spreads,
+            "weights": weights,
+            "distances": samples.distances,
             "num_samples": len(weights),
             "num_shaded": len(rays),
         }
@@ -118,6 +128,7 @@ class TensoRFModel(Model):
         # An empty ray ends past the subject, which tells the TSDF exporter that all it crossed is free.
         past_subject = rays.origins.norm(dim=1) + 2
         depth = torch.where(is_hit, composite.median_distance(weights, opacities, samples), past_subject)
+        depth = torch.minimum(depth, _DEPTH_REACH * past_subject)
         return {"depth": depth[:, None], "normals": (normals / 2 + 0.5).clamp(0, 1)}
 
     @torch.no_grad()
@@ -147,24 +158,27 @@ class TensoRFModel(Model):
     ) -> dict[str, Tensor]:
         if "squared_errors" not in outputs:
             self.get_metrics_dict(outputs, batch)
-        shares = batch["odds"] ** -K("BETA",0.5)
+        shares = batch["odds"] ** -_UNBIASING
         shares = shares / shares.sum()
-        e = outputs["squared_errors"]
-        if c := K("CHARB",0):
-            e = 2 * c * (e + c * c).sqrt()
-        losses = {"rgb_loss": e @ shares}
-        if self.training and self.config.spread_weight:
-            losses["spread_loss"] = self.config.spread_weight * self.progress**K("SP",1) * (outputs["spreads"] @ shares)
-        if self.training and self.config.exposure:
-            losses["exposure_loss"] = K("EXPW",1e-2) * self.log_gains.square().mean()
+        losses = {"rgb_loss": outputs["squared_errors"] @ shares}
+        if not self.training:
+            return losses
+        recipe, space = self.recipe, self.field.space
+        if recipe.spread_weight:
+            # It rises over the run: at the start it would fix surfaces wherever the haze first thickens.
+            losses["spread_loss"] = recipe.spread_weight * self.progress * (outputs["spreads"] @ shares)
+        if self.config.near_weight and space.kind == CONTRACT:
+            nearness = (1 - outputs["distances"] / (_NEAR_ZONE * space.near)).relu()
+            losses["near_loss"] = self.config.near_weight * (outputs["weights"] @ nearness) / len(shares)
+        if recipe.exposure:
+            losses["exposure_loss"] = _GAIN_PENALTY * self.log_gains.square().mean()
         return losses
 
     def add_penalty_gradients(self) -> None:
         """L1 and total variation, added after the backward pass to the texels that it touched."""
-        config = self.config
         for factors, l1, tv in (
-            (self.field.density, config.l1_weight, config.density_tv_weight),
-            (self.field.appearance, 0.0, config.appearance_tv_weight),
+            (self.field.density, self.config.l1_weight, self.recipe.density_tv_weight),
+            (self.field.appearance, 0.0, self.recipe.appearance_tv_weight),
         ):
             if (l1 or tv) and factors.table.grad is not None:
                 add_penalty_gradient(factors.table, factors.layout, factors.table.grad, l1, tv)

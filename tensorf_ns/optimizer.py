@@ -14,8 +14,6 @@ from torch import Tensor
 from core_ns.kernels.adam import sparse_adam
 from core_ns.kernels.tables import as_table, table_zeros
 
-_MOMENTS = ("mean", "square")
-
 
 class TableAdam(torch.optim.Optimizer):
     """Adam that skips the texels which a batch did not touch.
@@ -34,7 +32,8 @@ class TableAdam(torch.optim.Optimizer):
         for table in self._tables():
             if table.grad is None:
                 table.grad = table_zeros(table.shape, table.device)
-                self.state[table] = {"steps": 0} | {name: table_zeros(table.shape, table.device) for name in _MOMENTS}
+                mean = torch.zeros_like(table if self.defaults["betas"][0] else table[:0])
+                self.state[table] = {"steps": 0, "mean": mean, "square": table_zeros(table.shape, table.device)}
 
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
@@ -49,7 +48,7 @@ class TableAdam(torch.optim.Optimizer):
         super().load_state_dict(state_dict)
         for table in self._tables():
             table.grad = table_zeros(table.shape, table.device)
-            self.state[table].update({name: as_table(self.state[table][name]) for name in _MOMENTS})
+            self.state[table]["square"] = as_table(self.state[table]["square"])
 
 
 @dataclass
@@ -59,8 +58,8 @@ class TableAdamConfig(OptimizerConfig):
     _target: type = TableAdam
     eps: float = 1e-15
     """Added to the root of the second moment. A texel's gradients are tiny, so this must be too."""
-    betas: tuple[float, float] = (0.9, 0.99)
-    """How slowly the two moments forget."""
+    betas: tuple[float, float] = (0.0, 0.99)
+    """How slowly the two moments forget. A texel is touched so seldom that its momentum would be stale."""
 
 
 @dataclass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,20 +12,19 @@ from torch import Tensor
 
 from core_ns.datamanager import FastDataManager, FastDataManagerConfig
 from core_ns.kernels.launch import compile_kernels
-from core_ns.layout import SceneLayout
 from core_ns.memory import require_memory
 from core_ns.pipeline import FastPipeline, FastPipelineConfig
 from core_ns.progress import say
+from core_ns.ranges import within
 from tensorf_ns.config import TensoRFModelConfig
-from tensorf_ns.growth import Growth
+from tensorf_ns.growth import Growth, first_resolution
 from tensorf_ns.model import TensoRFModel
-from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD, Space
+from tensorf_ns.placement import space_for
 from tensorf_ns.shrinking import content_bounds
-from core_ns.pixels import K
 
-_SAMPLES_PER_SHADED = K("SPS",8)  # a sample that is only marched costs about this many times less than one that is shaded
+_SAMPLES_PER_SHADED = 8  # a sample that is only marched costs about this many times less than one that is shaded
 _LEAST_RAYS = 256
-_BYTES_PER_VALUE = 24  # float32 value, gradient and two moments, and the copies made by a resize or a save
+_BYTES_PER_VALUE = 20  # the float32 value, its gradient and moments, and the copies made by a resize or a save
 
 
 @dataclass
@@ -36,19 +34,8 @@ class TensoRFPipelineConfig(FastPipelineConfig):
     _target: type = field(default_factory=lambda: TensoRFPipeline)
     datamanager: FastDataManagerConfig = field(default_factory=FastDataManagerConfig)
     model: TensoRFModelConfig = field(default_factory=TensoRFModelConfig)
-    samples_per_batch: int = 32768
+    samples_per_batch: int = within(32768, 256, 2**24)
     """The number of rays adapts so that a step shades about this many samples."""
-
-
-def space_for(layout: SceneLayout, has_backdrop: bool) -> Space:
-    kind = {"box": BOX, "contract": CONTRACT, "forward": FORWARD}[layout.kind]
-    shell = K("SHL",0.5) if kind == CONTRACT else 0.0
-    sides = layout.extent.tolist()
-    if kind == FORWARD:
-        sides[2] *= K("FZ",1)
-    aspect = tuple(side / math.prod(sides) ** (1 / 3) / (1 + shell) for side in sides)
-    matrix = tuple(layout.to_canonical.flatten().tolist())
-    return Space(kind, matrix, aspect, (-1 - shell,) * 3, (1 + shell,) * 3, shell, layout.near*K("NEAR",1), has_backdrop)
 
 
 class TensoRFPipeline(FastPipeline):
@@ -67,15 +54,16 @@ class TensoRFPipeline(FastPipeline):
         self.datamanager.train_batches()
         layout = self.datamanager.choose_layout()
         say(layout.describe())
-        space = space_for(layout, not self.datamanager.train_dataset.has_alpha)
-        final = model.field.density.layout_of(space.grid_size(config.resolution))
+        space = space_for(layout, self.datamanager.train_dataset.cameras, not self.datamanager.train_dataset.has_alpha)
+        recipe = config.recipe(space.has_backdrop)
+        final = model.field.density.layout_of(space.grid_size(recipe.resolution))
         require_memory(
             final.texels * (config.density_rank + config.appearance_rank) * _BYTES_PER_VALUE,
             f"A grid of {' x '.join(map(str, final.size))}",
             "Lower --pipeline.model.resolution, or the ranks.",
             self.device,
         )
-        model.field.start(space, Growth(config, 1).start_resolution)
+        model.field.start(space, first_resolution(config, recipe.resolution), recipe.step_size)
         model.sampler.check(model.field, self.device)
         if (colour := self.datamanager.train_dataparser_outputs.alpha_color) is not None:
             model.background.copy_(colour)
@@ -83,8 +71,10 @@ class TensoRFPipeline(FastPipeline):
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None and attributes.optimizers is not None
         planned_steps = attributes.trainer.config.max_num_iterations
-        growth = Growth(self.config.model, planned_steps)
-        attributes.optimizers.optimizers["factors"].register_step_pre_hook(lambda *_: self.model.add_penalty_gradients())
+        growth = Growth(self.config.model, self.model.recipe.resolution, planned_steps)
+        attributes.optimizers.optimizers["factors"].register_step_pre_hook(
+            lambda *_: self.model.add_penalty_gradients()
+        )
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
         find_content = functools.partial(content_bounds, self.model.field, self.datamanager.train_batches().draw)
 

@@ -104,7 +104,9 @@ class NerfaccSampler(Sampler):
         in_cube = RayBundle(origins, velocities, rays.pixel_area, nears=rays.nears, fars=rays.fars)
         step = field.step_length / float(field.stretch(rays.origins[:1], rays.directions[:1]))
         found, owners = self._built[1].train(self.training)(in_cube, render_step_size=step, alpha_thre=0.0)
-        return _pack(field, rays, torch.stack([near, far], 1), owners, found.frustums.starts[:, 0], found.frustums.ends[:, 0])
+        return _pack(
+            field, rays, torch.stack([near, far], 1), owners, found.frustums.starts[:, 0], found.frustums.ends[:, 0]
+        )
 
 
 def _why_not_nerfacc(field: TensoRFField, device: torch.device) -> str | None:

@@ -13,12 +13,15 @@ _LOOK_AHEAD = 24
 def sparse_adam(
     table: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, rate: float, betas: tuple[float, float], eps: float
 ) -> None:
-    """Adam without bias correction on tensors [rows, width]. Values whose gradient is zero keep their moments."""
+    """Adam without bias correction on tensors [rows, width]. Values whose gradient is zero keep their moments.
+
+    With a first beta of 0, `mean` is not touched and may be empty.
+    """
     if has_kernels(table):
         _update(len(table), table, gradient, mean, square, *table.shape, rate, *betas, eps)
         return
     is_touched = gradient != 0
-    mean.lerp_(gradient, is_touched * (1 - betas[0]))
+    mean = mean.lerp_(gradient, is_touched * (1 - betas[0])) if betas[0] else gradient
     square.lerp_(gradient.square(), is_touched * (1 - betas[1]))
     table -= is_touched * rate * mean / (square.sqrt() + eps)
     gradient.zero_()
@@ -42,16 +45,17 @@ def _update(
     if gradient[coming] != 0.0:
         for offset in range(coming, coming + width, 16):
             prefetch(table, offset)
-            prefetch(means, offset)
             prefetch(squares, offset)
     for channel in range(work.lane, width, WIDTH):
         at, count = work.item * width + channel, width - channel
         slope = load(gradient, at, count)
         if any_nonzero(slope):
-            mean = beta1 * load(means, at, count) + (1.0 - beta1) * slope
+            mean = slope
+            if beta1 > 0.0:
+                mean = beta1 * load(means, at, count) + (1.0 - beta1) * slope
+                store(means, at, count, mean)
             # The floor keeps the square out of the denormal range, where arithmetic is many times slower.
             square = beta2 * load(squares, at, count) + (1.0 - beta2) * slope * slope + 1e-36
             store(table, at, count, load(table, at, count) - rate * mean / (root(square) + eps))
-            store(means, at, count, mean)
             store(squares, at, count, square)
             store(gradient, at, count, spread(0.0))

@@ -1,6 +1,5 @@
 """Runs kernel bodies on CPU threads."""
 
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numba
 import torch
 from numba import prange
-from numba.core.event import Listener, install_listener
 
 from core_ns.kernels import simd
 from core_ns.kernels.binding import Binder, fingerprint, numba_types, with_globals
@@ -49,35 +47,17 @@ def _run(parts: int, items: int, grain: int, *arguments: Any) -> None:
 class CpuKernel:
     """A body compiled for this processor, or read from the cache on disk."""
 
-    def __init__(self, body: Callable[..., None], grain: int, on_compile: Callable[[], None]) -> None:
+    def __init__(self, body: Callable[..., None], grain: int) -> None:
         self._grain = grain
         name = fingerprint(body)
         part = numba.njit(**_INTERNAL)(with_globals(_run_part, f"part_{name}", _body=_binder.bind(body)))
         self._run = numba.njit(parallel=True, nogil=True, cache=True, **_OPTIONS)(with_globals(_run, name, _part=part))
         signature = (numba.int64,) * 3 + (numba.types.StarArgTuple.from_types(numba_types(body, numba.types)),)
-        with install_listener("numba:compile", _CompileListener(on_compile)):
-            self._entry = self._run.compile(signature)
+        self._entry = self._run.compile(signature)
 
     def __call__(self, items: int, arguments: Sequence[Any]) -> None:
         parts = torch.get_num_threads()
         flat = tuple(value.numpy() if isinstance(value, torch.Tensor) else value for value in arguments)
-        # The viewer interrupts a render by raising from a tracer, even on the line that would release the lock.
-        tracer = sys.gettrace()
-        sys.settrace(None)
-        try:
-            with _pool_lock:
-                numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
-                self._entry(parts, items, self._grain, flat)
-        finally:
-            sys.settrace(tracer)
-
-
-class _CompileListener(Listener):
-    def __init__(self, on_compile: Callable[[], None]) -> None:
-        self._on_compile = on_compile
-
-    def on_start(self, event: Any) -> None:
-        self._on_compile()
-
-    def on_end(self, event: Any) -> None:
-        pass
+        with _pool_lock:
+            numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
+            self._entry(parts, items, self._grain, flat)

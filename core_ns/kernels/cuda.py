@@ -1,6 +1,7 @@
 """Runs kernel bodies on CUDA. Every use of numba-cuda is in this file."""
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,9 @@ from core_ns.kernels.binding import Binder, fingerprint, numba_types, with_globa
 from core_ns.kernels.language import Floats, Lanes, Work
 
 _BLOCK_THREADS = 32 if config.ENABLE_CUDASIM else 128
+
+# Small batches are meant, and their size changes every step, so each would bring a warning of its own.
+warnings.filterwarnings("ignore", message=".*Grid size .* will likely result in GPU under-utilization")
 
 # Each kernel gets a copy of `_run`, in which these names are its own.
 _body: Any = None
@@ -52,6 +56,11 @@ def compile_ptx(body: Callable[..., None], threads_per_item: int, capability: tu
     return cuda.compile_ptx(*_entry(body, threads_per_item), cc=capability)[0]
 
 
+@functools.cache
+def _stream(handle: int) -> Any:
+    return cuda.external_stream(handle)
+
+
 def _as_argument(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
@@ -68,5 +77,5 @@ class CudaKernel:
 
     def __call__(self, items: int, arguments: Sequence[Any]) -> None:
         blocks = -(-items * self._threads_per_item // _BLOCK_THREADS)
-        stream = 0 if config.ENABLE_CUDASIM else cuda.external_stream(torch.cuda.current_stream().cuda_stream)
+        stream = 0 if config.ENABLE_CUDASIM else _stream(torch.cuda.current_stream().cuda_stream)
         self._run[blocks, _BLOCK_THREADS, stream](items, tuple(_as_argument(value) for value in arguments))

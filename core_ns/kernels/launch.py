@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Literal
 
@@ -37,7 +38,7 @@ class Kernel:
             if backend == "cpu":
                 from core_ns.kernels.cpu import CpuKernel
 
-                self._compiled[backend] = CpuKernel(self.body, self._grain, _announce_compilation)
+                self._compiled[backend] = CpuKernel(self.body, self._grain)
             else:
                 from core_ns.kernels.cuda import CudaKernel
 
@@ -48,7 +49,13 @@ class Kernel:
         if items:
             device = next(value.device for value in arguments if isinstance(value, torch.Tensor))
             checked = [_check(value, kind) for value, kind in zip(arguments, self._kinds, strict=True)]
-            self.compiled(backend_for(device))(items, checked)
+            # The viewer interrupts a render by raising from a tracer, even on a line that would release a lock.
+            tracer = sys.gettrace()
+            sys.settrace(None)
+            try:
+                self.compiled(backend_for(device))(items, checked)
+            finally:
+                sys.settrace(tracer)
 
 
 def _check(value: Any, kind: Any) -> Any:
@@ -60,9 +67,7 @@ def _check(value: Any, kind: Any) -> Any:
     return value.detach().view(-1)
 
 
-def kernel(
-    *, lanes: bool = False, grain: int = 64, cpu_only: bool = False
-) -> Callable[[Callable[..., None]], Kernel]:
+def kernel(*, lanes: bool = False, grain: int = 64, cpu_only: bool = False) -> Callable[[Callable[..., None]], Kernel]:
     """Makes a kernel from a body whose arguments are annotated with the types of `core_ns.kernels.language`.
 
     Args:
@@ -74,9 +79,13 @@ def kernel(
     return lambda body: Kernel(body, lanes, grain, cpu_only)
 
 
-@functools.cache
-def _announce_compilation() -> None:
-    print("Compiling kernels for this machine. Later runs reuse them.", flush=True)
+def _compile_all(backend: Backend) -> None:
+    from core_ns.kernels.notice import announcing_compilation
+
+    with announcing_compilation():
+        for each in Kernel.every:
+            if backend == "cpu" or not each.cpu_only:
+                each.compiled(backend)
 
 
 def _probe(work: Work, flag: Floats) -> None:
@@ -91,6 +100,7 @@ def _cuda_failure() -> str | None:
 
         flag = torch.zeros(1, device="cuda")
         CudaKernel(_probe, 1)(1, [flag])
+        _compile_all("cuda")
         return None if flag.item() else "a test kernel did not run"
     except Exception as error:  # numba-cuda reports a missing or mismatched toolkit with many kinds of exception
         return f"{type(error).__name__}: {error}".splitlines()[0]
@@ -128,10 +138,8 @@ def force_backend(backend: Backend) -> Iterator[None]:
 
 def compile_kernels(device: torch.device) -> None:
     """Compiles every imported kernel now. The viewer interrupts its renders, which a compilation would not survive."""
-    backend = backend_for(device)
-    for each in Kernel.every:
-        if backend == "cpu" or (backend == "cuda" and not each.cpu_only):
-            each.compiled(backend)
+    if (backend := backend_for(device)) != "torch":
+        _compile_all(backend)
 
 
 def describe_backend(device: torch.device) -> str:
@@ -141,7 +149,5 @@ def describe_backend(device: torch.device) -> str:
         return "Numba CPU kernels"
     if backend == "cuda":
         return "Numba CUDA kernels"
-    if device.type != "cuda":
-        return "plain PyTorch, which is slow; `--machine.device-type cpu` uses the fused kernels"
     major = (torch.version.cuda or "12").split(".")[0]
     return f"plain PyTorch, which is slow ({_cuda_failure()}); for the fast path: pip install 'numba-cuda[cu{major}]'"

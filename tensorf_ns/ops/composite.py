@@ -43,6 +43,7 @@ def weigh(optical_depths: Tensor, samples: Samples) -> tuple[Tensor, Tensor, Ten
     points = samples.points.detach()
     if has_kernels(optical_depths):
         return _Weigh.apply(optical_depths.contiguous(), samples.starts, points.contiguous())
+    optical_depths = optical_depths.clamp(max=2 * CLOSING_DEPTH)  # a huge one would swamp the sums
     depths = _running_sum(optical_depths, samples)
     light, passing = (torch.exp(-depth) * (depth < CLOSING_DEPTH) for depth in (depths - optical_depths, depths))
     weights = light - passing

@@ -137,7 +137,9 @@ def blend_backward(
 
 
 @kernel(grain=128)
-def find_median(work: Work, starts: Ints, weights: Floats, opacities: Floats, distances: Floats, medians: Floats) -> None:
+def find_median(
+    work: Work, starts: Ints, weights: Floats, opacities: Floats, distances: Floats, medians: Floats
+) -> None:
     missing = 0.5 * opacities[work.item]
     for sample in range(starts[work.item], starts[work.item + 1]):
         if missing > 0.0:

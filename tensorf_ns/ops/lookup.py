@@ -33,16 +33,14 @@ def lookup(
     Returns:
         [N] if `summed`, else [N, components].
     """
-    if gradient is not None:
-        table = table.detach().requires_grad_()
-    else:
-        table = table.detach()
+    table = table.detach().requires_grad_(gradient is not None)
     if has_kernels(table):
         return _Lookup.apply(table, points.contiguous(), layout, gradient, summed, known)
     if gradient is not None:
         table.grad = gradient  # autograd accumulates in place
     components = lookup_definition(table, layout, points)
-    return components.sum(1) if summed else components
+    result = components.sum(1) if summed else components
+    return result if known is None else known + (result - result.detach())
 
 
 def lookup_definition(table: Tensor, layout: GridLayout, points: Tensor) -> Tensor:

@@ -174,7 +174,11 @@ def _trace(
         steps, straight = 0.0, _straight_steps(ray, run, far)
         while (steps == 0.0 or steps < straight) and depth < OPAQUE_DEPTH and turns > 0:
             turns -= 1
-            i, j, k = _cell(run, 0, steps, f32(last_i)), _cell(run, 1, steps, f32(last_j)), _cell(run, 2, steps, f32(last_k))
+            i, j, k = (
+                _cell(run, 0, steps, f32(last_i)),
+                _cell(run, 1, steps, f32(last_j)),
+                _cell(run, 2, steps, f32(last_k)),
+            )
             clearance = f32(clearances[(int(k) * (last_j + 1) + int(j)) * (last_i + 1) + int(i)])
             if clearance > 0.0:
                 leave = min(_steps_to_leave(run, 0, i, clearance), _steps_to_leave(run, 1, j, clearance))

@@ -71,7 +71,9 @@ class _Network(torch.autograd.Function):
     ) -> Tensor:
         count = len(components)
         ctx.plan, width = _plan(tuple(matrix.shape for matrix in weights[::2]), octaves, views.shape[1])
-        activations = scratch(components.device, count if keep else count_parts(components.device) * kernels.TILE, width)
+        activations = scratch(
+            components.device, count if keep else count_parts(components.device) * kernels.TILE, width
+        )
         outputs = components.new_empty(count, len(weights[-1]))
         transposed = torch.cat([tensor.t().flatten() for tensor in weights])
         tiles = -(-count // kernels.TILE)

@@ -10,7 +10,6 @@ from core_ns.kernels.language import (
     Lanes,
     Work,
     add,
-
     inline,
     load,
     round_down,

@@ -41,14 +41,20 @@ class Space:
     """The distance from a camera at which its rays start."""
     has_backdrop: bool = False
     """Whether the grid's far side is opaque, as it must be for photos, in which every pixel shows something."""
+    finest_voxel: float = 0.0
+    """The smallest voxel that the images can fill."""
 
     @property
     def sides(self) -> Triple:
         return tuple(unit * (high - low) for unit, low, high in zip(self.aspect, self.lower, self.upper, strict=True))
 
     def grid_size(self, resolution: float) -> tuple[int, ...]:
-        """The size of a grid of cubic voxels, as many as a cube with `resolution` on each side has."""
-        voxel = math.prod(self.sides) ** (1 / 3) / resolution
+        """The size of a grid of cubic voxels whose three planes are together as large as a cube's of that side.
+
+        Planes, not voxels, are what takes memory, so this bounds it whatever the shape of the scene.
+        """
+        x, y, z = self.sides
+        voxel = max(math.sqrt((x * y + y * z + z * x) / 3) / resolution, self.finest_voxel)
         return tuple(max(2, round(side / voxel)) for side in self.sides)
 
     def voxel_length(self, size: tuple[int, ...]) -> float:

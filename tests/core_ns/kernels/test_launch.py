@@ -17,7 +17,7 @@ def change(value):
 PROGRAM = """
 import torch
 from core_ns.kernels.language import WIDTH, Floats, Work, load, store
-from core_ns.kernels.launch import kernel
+from core_ns.kernels.launch import compile_kernels, kernel
 from helper import change
 
 @kernel()
@@ -25,6 +25,7 @@ def scale(work: Work, values: Floats, count: int) -> None:
     for start in range(0, count, WIDTH):
         store(values, start, count - start, change(load(values, start, count - start)))
 
+compile_kernels(torch.device("cpu"))
 values = torch.ones(32)
 scale(1, values, 19)
 print(values.sum().item())
@@ -36,7 +37,9 @@ def test_a_second_process_compiles_nothing_until_a_body_is_edited(tmp_path):
         (tmp_path / "helper.py").write_text(HELPER.format(factor=factor))
         environment |= {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
         command = [sys.executable, str(tmp_path / "program.py")]
-        output = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True).stdout
+        output = subprocess.run(
+            command, env=os.environ | environment, capture_output=True, text=True, check=True
+        ).stdout
         return "Compiling" in output, float(output.split()[-1])
 
     (tmp_path / "program.py").write_text(PROGRAM)

@@ -11,7 +11,9 @@ from tests.backends import FUSED, assert_matches_definition, run_on, with_slopes
 def samples_of(counts):
     counts = torch.tensor(counts, dtype=torch.int64)
     total = int(counts.sum())
-    return Samples(starts_from_counts(counts), torch.repeat_interleave(counts), torch.arange(total) + 1.0, torch.rand(total, 3))
+    return Samples(
+        starts_from_counts(counts), torch.repeat_interleave(counts), torch.arange(total) + 1.0, torch.rand(total, 3)
+    )
 
 
 @pytest.mark.parametrize("counts", [[], [0, 0], [0, 1, 5, 0, 40, 2, 0]], ids=str)
@@ -22,7 +24,7 @@ def test_forward_and_backward(counts):
         weights, opacities, spreads = weigh(depths, samples)
         choice = choose(weights, opacities, samples, torch.rand(len(counts)), 0.1)
         values = torch.rand(len(choice.indices), 3, requires_grad=True)
-        outputs = weights, opacities, spreads, blend(weights, values, samples, choice)
+        outputs = weights, opacities, spreads, blend(weights, values, samples, choice) * opacities[:, None]
         medians = median_distance(weights, opacities, samples)
         return choice.starts, choice.indices, medians, *with_slopes(outputs, [depths, values])
 

@@ -23,6 +23,8 @@ def test_forward_and_backward(count, octaves, shapes):
         arguments = components, layers, octaves, torch.randn(6, 15), torch.randint(6, (count,))
         with torch.no_grad():
             inferred = network(*arguments)
-        return inferred, *with_slopes([network(*arguments)], [components, *(part for layer in layers for part in layer)])
+        return inferred, *with_slopes(
+            [network(*arguments)], [components, *(part for layer in layers for part in layer)]
+        )
 
     assert_matches_definition(compute, 5e-4)

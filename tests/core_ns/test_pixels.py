@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+import torch
+
+from core_ns.pixels import ErrorSampler, PixelStore
+
+SIZES = torch.tensor([[13, 21], [30, 9]])
+
+
+def store_of(images):
+    return PixelStore(SIZES, images[0].shape[2], images.__getitem__)
+
+
+def hits(sampler, batches):
+    """How often each pixel is drawn, with every draw divided by its odds."""
+    counts = torch.zeros(2, 30, 21)
+    for _ in range(batches):
+        pixels, _, odds = sampler.draw()
+        counts.index_put_(pixels.unbind(1), 1 / odds, accumulate=True)
+    return counts
+
+
+def test_images_of_mixed_sizes_give_back_their_pixels():
+    images = [np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8) for size in SIZES.tolist()]
+    pixels = [[0, 12, 20], [1, 0, 0], [1, 29, 8], [0, 1, 0]]
+    assert store_of(images)[torch.tensor(pixels)].tolist() == [images[i][y, x].tolist() for i, y, x in pixels]
+
+
+def test_every_unmasked_pixel_is_drawn_evenly_and_no_other():
+    torch.manual_seed(0)
+    masks = [np.random.default_rng(1).random((*size, 1)) < 0.6 for size in SIZES.tolist()]
+    masks[1][:16] = False
+    counts = hits(ErrorSampler(SIZES, store_of(masks), 20_000), 10)
+    is_open = torch.zeros_like(counts, dtype=torch.bool)
+    is_open[0, :13, :21], is_open[1, :30, :9] = (torch.from_numpy(mask[..., 0]) for mask in masks)
+    assert torch.equal(counts > 0, is_open)
+    assert counts[is_open].std() < 0.1 * counts[is_open].mean()
+
+
+def test_draws_follow_the_error_and_their_odds_say_by_how_much():
+    torch.manual_seed(0)
+    sampler = ErrorSampler(SIZES, None, 5000)
+    for _ in range(32):
+        pixels, tiles, _ = sampler.draw()
+        sampler.report(tiles, torch.where(pixels[:, 0] == 0, 1e-2, 1e-4))
+    assert (sampler.draw()[0][:, 0] == 0).float().mean() > 0.8
+    counts = hits(sampler, 20)
+    assert counts[0, :13, :21].mean().item() == pytest.approx(counts[1, :30, :9].mean().item(), rel=0.05)

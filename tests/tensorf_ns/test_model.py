@@ -1,0 +1,92 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from nerfstudio.model_components.renderers import background_color_override_context
+
+from core_ns.errors import UserError
+from core_ns.kernels.launch import force_backend
+from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD
+from tests.tensorf_ns.wall import model_with_wall, rays_at_wall
+
+each_space = pytest.mark.parametrize("kind", [BOX, CONTRACT, FORWARD], ids=["box", "contract", "forward"])
+
+
+@each_space
+@pytest.mark.parametrize(("sampler", "backend"), [("fused", "cpu"), ("fused", "torch"), ("pdf", "cpu")])
+def test_depth_and_normals_are_in_the_world(kind, sampler, backend):
+    rays, distances = rays_at_wall()
+    with force_backend(backend):
+        outputs = model_with_wall(kind, sampler=sampler)(rays)
+    assert outputs["accumulation"].min() > 0.9999
+    torch.testing.assert_close(outputs["depth"], distances, atol=0.04, rtol=0)
+    torch.testing.assert_close(outputs["normals"], torch.tensor([0.5, 0.5, 0]).expand(20, 3), atol=1e-3, rtol=0)
+
+
+@each_space
+@pytest.mark.parametrize(("sampler", "backend"), [("fused", "cpu"), ("fused", "torch"), ("pdf", "cpu")])
+def test_photos_end_on_the_backdrop_unless_cropped(kind, sampler, backend):
+    model, (rays, _) = model_with_wall(kind, has_backdrop=True, sampler=sampler), rays_at_wall()
+    model.field.density.table.data.zero_()
+    with force_backend(backend):
+        assert model(rays)["accumulation"].min() > 0.9999
+        rays.nears, rays.fars = torch.zeros(20, 1), torch.full((20, 1), 9.0)
+        assert model(rays)["accumulation"].max() == 0
+
+
+def test_a_crop_hides_the_wall_and_shows_its_own_colour():
+    model, (rays, distances) = model_with_wall(BOX), rays_at_wall()
+    rays.nears, rays.fars = torch.zeros(20, 1), distances - 0.2
+    rays.nears[::2] = rays.fars[::2] = 1e10  # how nerfstudio marks a miss
+    with background_color_override_context(torch.tensor([0.1, 0.2, 0.3])):
+        outputs = model(rays)
+    torch.testing.assert_close(outputs["rgb"], torch.tensor([0.1, 0.2, 0.3]).expand(20, 3))
+    assert all(output.isfinite().all() for output in outputs.values())
+    assert model.get_rgba_image(outputs)[:, 3].max() == 0
+
+
+@each_space
+def test_gradients_reach_the_rays_and_leave_a_frozen_field_alone(kind):
+    def slopes(backend):
+        model, (rays, _) = model_with_wall(kind), rays_at_wall()
+        for line in model.field.appearance.layout.split(model.field.appearance.table.data)[:3]:
+            line += torch.linspace(0, 5, len(line))[:, None]
+        inputs = rays.origins.requires_grad_(), rays.directions.requires_grad_()
+        with force_backend(backend):
+            model(rays)["rgb"].sum().backward()
+        assert model.field.appearance.table.grad is None
+        return torch.cat([tensor.grad for tensor in inputs])
+
+    expected = slopes("torch")
+    assert expected.norm(dim=1).min() > 0
+    assert (slopes("cpu") - expected).norm() < 0.05 * expected.norm()
+
+
+def test_exposure_changes_training_views_only():
+    model, (rays, _) = model_with_wall(BOX, exposure=True), rays_at_wall()
+    neutral = model(rays)["rgb"]
+    model.log_gains.data.copy_(torch.tensor([[4.0], [1.0]]).log())
+    assert torch.equal(model(rays)["rgb"], neutral)
+    torch.testing.assert_close(model.train()(rays)["rgb"], neutral * torch.tensor([[2.0], [0.5]]).repeat(10, 1))
+
+
+def test_only_the_viewer_gets_pictures_of_the_planes():
+    view = model_with_wall(BOX).plane_view
+    assert view.pictures(40, 90) == {}
+    view.component.gui_handle = SimpleNamespace(value=0)
+    picture = view.pictures(40, 90)["density_planes"]
+    assert [picture[20, column].tolist() for column in (15, 45, 75)] == [[1, 1, 1], [1, 1, 1], [1, 0, 0]]
+
+
+def test_the_volumetric_sampler_says_why_it_cannot_run():
+    with pytest.raises(UserError, match="only on CUDA"):
+        model_with_wall(BOX, sampler="volumetric")(rays_at_wall()[0])
+
+
+def test_an_empty_field_is_unhealthy():
+    model = model_with_wall(BOX)
+    model.check_health()
+    model.field.density.table.data.zero_()
+    model.field.refresh_occupancy()
+    with pytest.raises(UserError, match="empty"):
+        model.check_health()
