@@ -64,7 +64,7 @@ CASES: dict[str, Case] = {
     "lego": Training("lego", 15, 36.5, memory_gb=3, checkpoint_mb=75),
     "mic": Training("mic", 15, 34.6, memory_gb=3, checkpoint_mb=75),
     "lego-4min": Training("lego", 4, 35.0, steps=3000),
-    "lego-1min": Training("lego", 1, 31.0, steps=800),
+    "lego-1min": Training("lego", 1, 31.0, steps=550),
     "lego-sh": Training("lego", 15, 34.5, flags=("--pipeline.model.head", "sh")),
     "lego-cp": Training("lego", 15, 33.5, method="tensorf-cp", checkpoint_mb=4),
     "fox": Training("fox", 15, 29.5, memory_gb=4),

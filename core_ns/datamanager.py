@@ -149,7 +149,7 @@ class FastDataManager(VanillaDataManager):
         return self._train_batches
 
     @property
-    def train_pixel_sampler(self) -> Any:
+    def train_pixel_sampler(self) -> Any:  # type: ignore[override]
         """Where nerfstudio's exporters set the size of a batch."""
         return _BatchSize(self)
 

@@ -77,9 +77,7 @@ class FastTrainerConfig(TrainerConfig):
         if self.machine.device_type == "cuda" and not torch.cuda.is_available():
             raise UserError("PyTorch finds no usable CUDA device. Leave out --machine.device-type to train on the CPU.")
         if self.machine.device_type == "mps":
-            raise UserError(
-                f"On a Mac {self.method_name} runs its kernels on the CPU: leave out --machine.device-type."
-            )
+            raise UserError(f"On a Mac {self.method_name} runs on the CPU: leave out --machine.device-type.")
         if self.mixed_precision or self.use_grad_scaler or set(self.gradient_accumulation_steps.values()) - {1}:
             raise UserError(
                 f"{self.method_name} keeps its own float32 gradients: leave out --mixed-precision, --use-grad-scaler "

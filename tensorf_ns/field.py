@@ -25,7 +25,7 @@ DENSITY_SCALE = 600.0
 LEAST_DEPTH = 4e-3
 """A sample that stops less light than this is left out."""
 OCCUPIED_DEPTH = 2e-2
-"""A cell is empty unless some sample in it could stop this much. Products of factors leave fainter ghosts everywhere."""
+"""A cell is empty unless a sample in it could stop this much. Products of factors leave faint ghosts everywhere."""
 
 _UNIT_SPACE = Space(BOX, tuple(torch.eye(3, 4).flatten().tolist()), (1.0,) * 3, (-1.0,) * 3, (1.0,) * 3, 0.0, 0.0)
 
@@ -34,6 +34,7 @@ class TensoRFField(Field):
     """Starts as an empty placeholder, and gets its space and size from `start` or from a checkpoint."""
 
     clearances: Tensor
+    _sample_locations: Any
 
     def __init__(self, density: Factors, appearance: Factors, head: Head) -> None:
         super().__init__()

@@ -54,7 +54,7 @@ class Growth:
             step: first * (last_resolution / first) ** ((stage + 1) / stages) for stage, step in enumerate(steps)
         }
         self._shrink_steps = list(self._resolutions)[:_SHRINKS]
-        self._longest_interval = max(_LEAST_REFRESH_INTERVAL, planned_steps // 20)
+        self._longest_interval = max(_LEAST_REFRESH_INTERVAL, planned_steps // 10)
 
     def before_step(self, field: TensoRFField, step: int, find_content: Callable[[], tuple[Triple, Triple]]) -> None:
         interval = min(max(_LEAST_REFRESH_INTERVAL, math.prod(field.size) // _VOXELS_PER_STEP), self._longest_interval)

@@ -1,6 +1,7 @@
 """From a sample's appearance components and its ray's direction to a colour."""
 
 import itertools
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -41,7 +42,7 @@ class MlpHead(Head):
         """Colours [N, 3] from `components` [N, C], unit `directions` [R, 3] and each sample's ray [N]."""
         angles = (self.frequencies[:, None, None] * directions.detach().T).flatten(0, 1)
         views = torch.cat([directions.detach().T, angles.sin(), angles.cos()]).T
-        layers = [self.first_layer, *((layer.weight, layer.bias) for layer in self.layers)]
+        layers = [self.first_layer, *((layer.weight, layer.bias) for layer in cast(list[nn.Linear], self.layers))]
         return network(components, layers, self.feature_octaves, views, rays).sigmoid()
 
 

@@ -43,6 +43,7 @@ class TensoRFModel(Model):
     """Marches rays through the field, shades the samples that matter, and blends them."""
 
     config: TensoRFModelConfig
+    background: Tensor
 
     def populate_modules(self) -> None:
         config = self.config
@@ -73,7 +74,7 @@ class TensoRFModel(Model):
             "network": [*self.field.head.parameters(), self.log_gains],
         }
 
-    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:
+    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:  # type: ignore[override]
         field, origins, directions = self.field, ray_bundle.origins, ray_bundle.directions
         # Rays that bring their own bounds, such as the texture exporter's, need not start at a camera.
         near = origins.new_full((len(origins),), field.space.near) if ray_bundle.nears is None else ray_bundle.nears
@@ -97,6 +98,7 @@ class TensoRFModel(Model):
             rgb = torch.lerp(self._background(), colours, outputs["accumulation"]).clamp(0, 1)
             return {"rgb": rgb, **outputs, **self._geometry(ray_bundle, samples, choice, weights, opacities)}
         if self.recipe.exposure:
+            assert ray_bundle.camera_indices is not None
             gains = (self.log_gains - self.log_gains.mean(0)).exp()
             colours = colours * gains.index_select(0, ray_bundle.camera_indices[:, 0])
         # Against a random background, only what is opaque in the images can be opaque in the field.
@@ -174,14 +176,14 @@ class TensoRFModel(Model):
             losses["exposure_loss"] = _GAIN_PENALTY * self.log_gains.square().mean()
         return losses
 
-    def add_penalty_gradients(self) -> None:
-        """L1 and total variation, added after the backward pass to the texels that it touched."""
+    def add_penalty_gradients(self, steps: int) -> None:
+        """L1 and total variation for so many steps, added after the backward pass to the texels that it touched."""
         for factors, l1, tv in (
             (self.field.density, self.config.l1_weight, self.recipe.density_tv_weight),
             (self.field.appearance, 0.0, self.recipe.appearance_tv_weight),
         ):
             if (l1 or tv) and factors.table.grad is not None:
-                add_penalty_gradient(factors.table, factors.layout, factors.table.grad, l1, tv)
+                add_penalty_gradient(factors.table, factors.layout, factors.table.grad, steps * l1, steps * tv)
 
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]

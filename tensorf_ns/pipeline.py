@@ -24,6 +24,7 @@ from tensorf_ns.shrinking import content_bounds
 
 _SAMPLES_PER_SHADED = 8  # a sample that is only marched costs about this many times less than one that is shaded
 _LEAST_RAYS = 256
+_STEPS_PER_PENALTY = 4  # a pass over the tables costs as much as the optimizer's, so each counts for several steps
 _BYTES_PER_VALUE = 20  # the float32 value, its gradient and moments, and the copies made by a resize or a save
 
 
@@ -45,6 +46,7 @@ class TensoRFPipeline(FastPipeline):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._step = 0
         if self.test_mode == "val":  # the other modes only ever load a checkpoint
             self._place_field()
         compile_kernels(self.device)
@@ -72,17 +74,20 @@ class TensoRFPipeline(FastPipeline):
         assert attributes.trainer is not None and attributes.optimizers is not None
         planned_steps = attributes.trainer.config.max_num_iterations
         growth = Growth(self.config.model, self.model.recipe.resolution, planned_steps)
-        attributes.optimizers.optimizers["factors"].register_step_pre_hook(
-            lambda *_: self.model.add_penalty_gradients()
-        )
+        attributes.optimizers.optimizers["factors"].register_step_pre_hook(self._add_penalties)
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
         find_content = functools.partial(content_bounds, self.model.field, self.datamanager.train_batches().draw)
 
         def prepare(step: int) -> None:
+            self._step = step
             self.model.progress = step / planned_steps
             growth.before_step(self.model.field, step, find_content)
 
         return [*super().get_training_callbacks(attributes), TrainingCallback([before], prepare)]
+
+    def _add_penalties(self, *_: Any) -> None:
+        if self._step % _STEPS_PER_PENALTY == 0:
+            self.model.add_penalty_gradients(_STEPS_PER_PENALTY)
 
     def get_train_loss_dict(self, step: int) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Tensor]]:
         rays, batch = self.datamanager.next_train(step)
