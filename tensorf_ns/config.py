@@ -29,6 +29,8 @@ CUT_OUT = Recipe(440, 0.7, 0.002, 0.002, 0.0, False)
 """For images with transparency, whose outlines already say where the object is not."""
 PHOTOS = Recipe(560, 1.0, 0.2, 0.05, 0.002, True)
 
+_VIEWS_FOR_OCTAVE = (24, 40, 64, 96)
+
 
 def _model_class() -> type:
     from tensorf_ns.model import TensoRFModel  # which imports this module
@@ -63,8 +65,8 @@ class TensoRFModelConfig(ModelConfig):
     """Width of the MLP's two hidden layers."""
     feature_octaves: int = within(0, 0, 4)
     """Frequencies at which the MLP sees sines and cosines of the features."""
-    view_octaves: int = within(4, 0, 10)
-    """The same for the view direction."""
+    view_octaves: int | None = within(None, 0, 10)
+    """The same for the view direction. By default it rises with the number of training views, from 0 to 4."""
     sampler: Literal["fused", "pdf", "volumetric"] = "fused"
     """Our march, nerfstudio's uniform plus PDF samplers, or its VolumetricSampler (CUDA with nerfacc built)."""
     step_size: float | None = within(None, 0.1, 4)
@@ -93,6 +95,12 @@ class TensoRFModelConfig(ModelConfig):
     collider_params: tyro.conf.Suppress[dict[str, float] | None] = None
     loss_coefficients: tyro.conf.Suppress[dict[str, float]] = to_immutable_dict({})
     prompt: tyro.conf.Suppress[str | None] = None
+
+    def view_octaves_for(self, views: int) -> int:
+        """With few views, a finer encoding lets the head paint each one apart from the others."""
+        if self.view_octaves is not None:
+            return self.view_octaves
+        return sum(views >= least for least in _VIEWS_FOR_OCTAVE)
 
     def recipe(self, has_backdrop: bool) -> Recipe:
         """The recipe for this kind of capture, less whatever the user has set."""

@@ -22,7 +22,7 @@ def _trainer(name: str, model: TensoRFModelConfig, steps: int) -> FastTrainerCon
 
 
 tensorf_vm = MethodSpecification(
-    _trainer("tensorf-vm", TensoRFModelConfig(), steps=8000),
+    _trainer("tensorf-vm", TensoRFModelConfig(), steps=6000),
     "TensoRF on fused kernels, factored into vectors and matrices. Fast on a CPU too.",
 )
 tensorf_cp = MethodSpecification(
@@ -36,7 +36,7 @@ tensorf_cp = MethodSpecification(
             density_tv_weight=0.0,
             appearance_tv_weight=0.0,
         ),
-        steps=8000,
+        steps=6000,
     ),
     "TensoRF factored into vectors alone: a model of a few megabytes.",
 )

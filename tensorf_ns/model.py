@@ -50,10 +50,11 @@ class TensoRFModel(Model):
         density = Factors(config.decomposition, config.density_rank)
         appearance = Factors(config.decomposition, config.appearance_rank)
         components = appearance.layout.components
+        view_octaves = config.view_octaves_for(self.num_train_data)
         head: Head = (
             HarmonicsHead(components)
             if config.head == "sh"
-            else MlpHead(components, config.features, config.hidden_width, config.feature_octaves, config.view_octaves)
+            else MlpHead(components, config.features, config.hidden_width, config.feature_octaves, view_octaves)
         )
         self.field = TensoRFField(density, appearance, head)
         self.sampler = SAMPLERS[config.sampler]()
