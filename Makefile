@@ -14,7 +14,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/ns-train tensorf-vm --max-num-iterations 2000
+	$(BIN)/ns-train tensorf-vm --max-num-iterations 1500
 
 test: setup
 	@scripts/system-packages.sh --with-browser

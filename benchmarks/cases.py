@@ -74,7 +74,7 @@ CASES: dict[str, Case] = {
     "render": Rendering("lego", seconds_per_frame=1),
     "import": ImportCost(seconds=0.3),
     "scaling": Scaling("lego", copies=10, steps=400),
-    "lego-tensorf": Peer("tensorf", beside="lego"),
+    "lego-tensorf": Peer("tensorf", beside="lego-4min"),
     "fox-nerfacto": Peer("nerfacto", beside="fox"),
     "fern-nerfacto": Peer("nerfacto", beside="fern"),
     "horns-nerfacto": Peer("nerfacto", beside="horns"),

@@ -20,23 +20,19 @@ from tensorf_ns.factors import Factors
 from tensorf_ns.field import TensoRFField
 from tensorf_ns.growth import require_finite, require_matter
 from tensorf_ns.heads import HarmonicsHead, Head, MlpHead
+from tensorf_ns.losses import exposure_loss, floater_losses, ray_shares
 from tensorf_ns.occupancy import cell_counts
 from tensorf_ns.ops import composite
 from tensorf_ns.ops.march import Samples
 from tensorf_ns.ops.regularize import add_penalty_gradient
-from tensorf_ns.ops.space import CONTRACT, FAR
+from tensorf_ns.ops.space import FAR
 from tensorf_ns.plane_view import PlaneView
 from tensorf_ns.samplers import SAMPLERS
 
 _DEPTH_REACH = 4
 """Depth stops at this many times the distance past the subject, or the sky would take all of a picture's range."""
 _VIEW_SHADING_WEIGHT = 0.02
-_UNBIASING = 0.6
-"""How much of the favour shown to high-error pixels the loss takes back. With 1 it is the plain mean squared error."""
-_GAIN_PENALTY = 0.1
-"""Keeps the gains from taking what the field can explain, since held-out views have none."""
-_NEAR_ZONE = 3
-"""In an unbounded scene, matter within this many times `near` of a camera is penalised: floaters gather there."""
+"""Pictures shade lighter samples than training does, since nothing averages out their noise."""
 
 
 class TensoRFModel(Model):
@@ -161,20 +157,13 @@ class TensoRFModel(Model):
     ) -> dict[str, Tensor]:
         if "squared_errors" not in outputs:
             self.get_metrics_dict(outputs, batch)
-        shares = batch["odds"] ** -_UNBIASING
-        shares = shares / shares.sum()
+        shares = ray_shares(batch["odds"])
         losses = {"rgb_loss": outputs["squared_errors"] @ shares}
-        if not self.training:
-            return losses
-        recipe, space = self.recipe, self.field.space
-        if recipe.spread_weight:
-            # It rises over the run: at the start it would fix surfaces wherever the haze first thickens.
-            losses["spread_loss"] = recipe.spread_weight * self.progress * (outputs["spreads"] @ shares)
-        if self.config.near_weight and space.kind == CONTRACT:
-            nearness = (1 - outputs["distances"] / (_NEAR_ZONE * space.near)).relu()
-            losses["near_loss"] = self.config.near_weight * (outputs["weights"] @ nearness) / len(shares)
-        if recipe.exposure:
-            losses["exposure_loss"] = _GAIN_PENALTY * self.log_gains.square().mean()
+        if self.training:
+            space, recipe = self.field.space, self.recipe
+            losses |= floater_losses(outputs, shares, space, recipe, self.config.near_weight, self.progress)
+            if recipe.exposure:
+                losses["exposure_loss"] = exposure_loss(self.log_gains)
         return losses
 
     def add_penalty_gradients(self, steps: int) -> None:
