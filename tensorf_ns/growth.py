@@ -36,6 +36,16 @@ def require_matter(field: TensoRFField) -> None:
         )
 
 
+def _prune(field: TensoRFField) -> None:
+    field.is_pruned = True
+    field.refresh_occupancy()
+    if field.space.has_backdrop and field.clearances.min() > 0:
+        # Photos with little parallax are first painted on the backdrop alone, and need their haze for longer.
+        field.is_pruned = False
+        field.refresh_occupancy()
+    require_matter(field)
+
+
 def first_resolution(config: TensoRFModelConfig, last: int) -> int:
     return min(config.start_resolution, last) if config.grow_at else last
 
@@ -58,10 +68,8 @@ class Growth:
 
     def before_step(self, field: TensoRFField, step: int, find_content: Callable[[], tuple[Triple, Triple]]) -> None:
         interval = min(max(_LEAST_REFRESH_INTERVAL, math.prod(field.size) // _VOXELS_PER_STEP), self._longest_interval)
-        field.is_pruned = step >= HAZE_STEPS
-        if field.is_pruned and (step - HAZE_STEPS) % interval == 0:
-            field.refresh_occupancy()
-            require_matter(field)
+        if step >= HAZE_STEPS and (step - HAZE_STEPS) % interval == 0:
+            _prune(field)
         if step in self._resolutions:
             shrink = self._config.shrink and field.space.kind == BOX and step in self._shrink_steps
             field.resize(self._resolutions[step], find_content() if shrink else WHOLE)

@@ -1,6 +1,7 @@
 """Runs an op on its kernels and on its PyTorch definition."""
 
 import os
+import sys
 
 import torch
 
@@ -9,6 +10,8 @@ from core_ns.kernels.launch import force_backend
 IS_SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() and not IS_SIMULATED else "cpu")
 FUSED = "cuda" if IS_SIMULATED else DEVICE.type
+if IS_SIMULATED:
+    sys.setswitchinterval(2e-4)  # the simulator waits for its threads in a busy loop
 
 
 def run_on(backend, compute):

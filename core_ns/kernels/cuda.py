@@ -13,7 +13,7 @@ from core_ns.kernels import language
 from core_ns.kernels.binding import Binder, fingerprint, numba_types, with_globals
 from core_ns.kernels.language import Floats, Lanes, Work
 
-_BLOCK_THREADS = 32 if config.ENABLE_CUDASIM else 128
+_BLOCK_THREADS = 4 if config.ENABLE_CUDASIM else 128
 
 # Small batches are meant, and their size changes every step, so each would bring a warning of its own.
 warnings.filterwarnings("ignore", message=".*Grid size .* will likely result in GPU under-utilization")
@@ -42,7 +42,8 @@ def _add_total(array: Floats, index: int, value: Lanes) -> None:
 def _binder(threads_per_item: int) -> Binder:
     jit = cuda.jit(device=True)
     atomics = {language.add: jit(with_globals(_add)), language.add_total: jit(with_globals(_add_total))}
-    return Binder(jit, threads_per_item, atomics)
+    # The simulator runs plain Python, and its wrapper around each call would only make that slower.
+    return Binder((lambda function: function) if config.ENABLE_CUDASIM else jit, threads_per_item, atomics)
 
 
 def _entry(body: Callable[..., None], threads_per_item: int) -> tuple[Any, Any]:

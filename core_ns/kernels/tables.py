@@ -2,14 +2,16 @@
 
 import math
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 
 import numpy as np
 import torch
 from torch import Tensor
 
 _CACHE_LINE_BYTES = 64
-_idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)
+Loan = tuple[np.ndarray, weakref.ref]
+"""A block, and the array through which a tensor holds it."""
+_lent: defaultdict[int, deque[Loan]] = defaultdict(deque)
 
 
 def _aligned_zeros(count: int) -> np.ndarray:
@@ -40,7 +42,18 @@ def scratch(device: torch.device, *shape: int) -> Tensor:
         return torch.empty(shape, device=device)
     count = math.prod(shape)
     room = 4 ** -(-count.bit_length() // 2)  # few sizes, so that few blocks lie idle; untouched pages cost nothing
-    block = _idle[room].pop() if _idle[room] else _aligned_zeros(room)
+    block = _take_idle(_lent[room])
+    block = _aligned_zeros(room) if block is None else block
     view = block[:count].reshape(shape)
-    weakref.finalize(view, _idle[room].append, block)
+    # Not a finalizer: the viewer's interrupts would land inside it.
+    _lent[room].append((block, weakref.ref(view)))
     return torch.from_numpy(view)
+
+
+def _take_idle(loans: deque[Loan]) -> np.ndarray | None:
+    for _ in range(len(loans)):
+        block, borrower = loans.popleft()
+        if borrower() is None:
+            return block
+        loans.append((block, borrower))
+    return None

@@ -23,7 +23,7 @@ def killed(capture, tmp_path_factory):
     folder = tmp_path_factory.mktemp("killed")
     flags = ("--data", capture, *PLAN, "--steps-per-save", 20, "--save-only-latest-checkpoint", False)
     with started(folder, "ns-train", "tensorf-vm", *flags) as command:
-        command.wait_until(lambda: list(folder.rglob("step-000000120.ckpt")))
+        command.wait_until(lambda: list(folder.rglob("step-000000160.ckpt")))
         command.process.kill()
         assert command.exit_status() == -signal.SIGKILL
     run = run_folder(folder / "outputs")

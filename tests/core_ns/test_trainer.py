@@ -57,7 +57,7 @@ def assert_same_model(run, other):
 
 def test_a_finished_run_learns_and_keeps_only_the_model(finished):
     assert [path.name for path in (finished / "nerfstudio_models").iterdir()] == ["step-000000039.ckpt"]
-    assert set(load(finished)) == {"step", "pipeline", "method", "experiment", "data", "settings"}
+    assert set(load(finished)) == {"step", "pipeline", "method", "experiment", "data", "settings", "keeps_checkpoints"}
     assert model_tensors(finished)["_model.colours"].dtype == torch.float16
     scores = evaluate(finished)
     assert scores["psnr"] > 25

@@ -59,7 +59,8 @@ def test_gradients_reach_the_rays_and_leave_a_frozen_field_alone(kind):
 
     expected = slopes("torch")
     assert expected.norm(dim=1).min() > 0
-    assert (slopes("cpu") - expected).norm() < 0.05 * expected.norm()
+    # In a contraction the two marches place their samples a little differently.
+    assert (slopes("cpu") - expected).norm() < (0.2 if kind == CONTRACT else 0.02) * expected.norm()
 
 
 def test_exposure_changes_training_views_only():

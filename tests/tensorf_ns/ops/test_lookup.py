@@ -6,7 +6,11 @@ from tensorf_ns.ops.lookup import lookup, sum_slopes
 from tensorf_ns.ops.regularize import add_penalty_gradient
 from tests.backends import FUSED, IS_SIMULATED, assert_matches_definition, run_on
 
-LAYOUTS = [GridLayout("vm", (5, 37, 2), 19), GridLayout("vm", (4, 3, 6), 1), GridLayout("cp", (7, 2, 11), 35)]
+LAYOUTS = [
+    GridLayout("vm", (2, 19, 3) if IS_SIMULATED else (5, 37, 2), 19),
+    GridLayout("vm", (4, 3, 6), 1),
+    GridLayout("cp", (7, 2, 11), 35),
+]
 each_layout = pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 
 

@@ -40,10 +40,10 @@ def assert_same_samples(actual, expected):
 
 
 @each_space
-@pytest.mark.parametrize("rule", [HAZE, StepRule(0.3, 0.0, 1e-3, -1e4), StepRule(0.7, -1.0, 0.5, 0.5)], ids=str)
+@pytest.mark.parametrize("rule", [HAZE, StepRule(0.3, 0.0, 1e-3, -1e4), StepRule(0.7, -1.0, 0.5, 0.2)], ids=str)
 def test_matches_definition(space, rule):
     def compute():
-        arguments = scene(space, rule, occupied_share=1.0 if space.kind == CONTRACT or rule.step < 0.5 else 0.1)
+        arguments = scene(space, rule, occupied_share=1.0 if space.kind == CONTRACT or rule.step < 0.5 else 0.4)
         return march(*arguments), march_definition(*arguments, bent_steps=1)
 
     actual, expected = run_on(FUSED, compute)
