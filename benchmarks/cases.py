@@ -55,7 +55,7 @@ class ImportCost:
     """What installing fastfields adds to ns-train --help."""
 
     seconds: float
-    repeats: int = 3
+    repeats: int = 5
 
 
 Case = Training | Peer | Rendering | Scaling | ImportCost
@@ -65,7 +65,7 @@ CASES: dict[str, Case] = {
     "mic": Training("mic", 15, 34.6, memory_gb=3, checkpoint_mb=75),
     "lego-4min": Training("lego", 4, 35.0, steps=2200),
     "lego-1min": Training("lego", 1, 31.0, steps=550),
-    "lego-sh": Training("lego", 15, 34.5, steps=2500, flags=("--pipeline.model.head", "sh")),
+    "lego-sh": Training("lego", 15, 34.5, flags=("--pipeline.model.head", "sh")),
     "lego-cp": Training("lego", 15, 33.5, method="tensorf-cp", checkpoint_mb=4),
     "fox": Training("fox", 15, 29.5, memory_gb=4),
     "fern": Training("fern", 15, 25.3, memory_gb=4),

@@ -22,7 +22,7 @@ def _trainer(name: str, model: TensoRFModelConfig, steps: int) -> FastTrainerCon
 
 
 tensorf_vm = MethodSpecification(
-    _trainer("tensorf-vm", TensoRFModelConfig(), steps=6000),
+    _trainer("tensorf-vm", TensoRFModelConfig(), steps=8000),
     "TensoRF on fused kernels, factored into vectors and matrices. Fast on a CPU too.",
 )
 tensorf_cp = MethodSpecification(

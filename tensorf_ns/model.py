@@ -81,7 +81,7 @@ class TensoRFModel(Model):
             samples.points = field.space.to_unit(_world_points(ray_bundle, samples.rays, samples.distances))
 
         depths = field.rule.optical_depth(field.density(samples.points, summed=True, known=samples.features))
-        weights, opacities, spreads = composite.weigh(depths if lengths is None else depths * lengths, samples)
+        weights, opacities, spreads = composite.weigh(depths * lengths, samples)
         if self.training:
             offsets, quantum = torch.rand_like(opacities), self.config.shading_weight
         else:

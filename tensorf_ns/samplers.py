@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.model_components.ray_samplers import (
@@ -17,6 +19,8 @@ from tensorf_ns.field import TensoRFField
 from tensorf_ns.ops.march import Samples, backdrop_samples, clip_to_grid, march, pack_samples
 from tensorf_ns.ops.space import BOX
 
+_VIEW_STEP = 0.7
+"""Pictures take shorter steps than training, which averages over random offsets instead."""
 _COARSE_SAMPLES, _FINE_SAMPLES = 128, 64
 _NERFACC_RESOLUTION = 128
 
@@ -24,7 +28,7 @@ _NERFACC_RESOLUTION = 128
 class Sampler(nn.Module):
     """Called with a field, rays [R] and their near and far distances [R].
 
-    Returns packed samples, and each one's length in the field's steps, or None where all are one step long.
+    Returns packed samples, and each one's length in the field's steps, or one length for all.
     """
 
     def check(self, field: TensoRFField, device: torch.device) -> None:
@@ -32,10 +36,11 @@ class Sampler(nn.Module):
 
 
 class FusedSampler(Sampler):
-    def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> tuple[Samples, None]:
-        offsets = torch.rand_like(near) if self.training else torch.full_like(near, 0.5)
-        scene = field.density.table, field.density.layout, field.clearances, field.space, field.rule
-        return march(*scene, rays.origins, rays.directions, torch.stack([near, far, offsets], 1)), None
+    def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> tuple[Samples, float]:
+        offsets, length = (torch.rand_like(near), 1.0) if self.training else (torch.full_like(near, 0.5), _VIEW_STEP)
+        rule = replace(field.rule, step=length * field.rule.step, scale=length * field.rule.scale)
+        scene = field.density.table, field.density.layout, field.clearances, field.space, rule
+        return march(*scene, rays.origins, rays.directions, torch.stack([near, far, offsets], 1)), length
 
 
 def _within_grid(field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> RayBundle:
