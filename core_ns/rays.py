@@ -1,4 +1,6 @@
-"""Rays through pixels, many times faster than nerfstudio makes them."""
+"""Rays through pixels, many times faster than nerfstudio makes them, and differentiable in every camera parameter."""
+
+from typing import Any
 
 import torch
 from nerfstudio.cameras.cameras import Cameras
@@ -8,6 +10,7 @@ from nerfstudio.utils.math import intersect_obb
 from torch import Tensor
 
 from core_ns.kernels import directions
+from core_ns.kernels.directions import DISTORTION, LENS, TYPE
 from core_ns.kernels.launch import has_kernels
 
 
@@ -15,24 +18,50 @@ class PixelRays:
     """Makes the rays of a set of cameras, on their device. Stereo and other rare models are left to nerfstudio."""
 
     def __init__(self, cameras: Cameras) -> None:
-        self._cameras = cameras = cameras.flatten() if cameras.shape else cameras.reshape((1,))
+        self.cameras = cameras = cameras.flatten() if cameras.shape else cameras.reshape((1,))
         poses = cameras.camera_to_worlds.flatten(1)
         distortion = poses.new_zeros(len(poses), 6) if cameras.distortion_params is None else cameras.distortion_params
         columns = poses, cameras.fx, cameras.fy, cameras.cx, cameras.cy, distortion, cameras.camera_type
-        self._table = torch.cat([column.float() for column in columns], 1)
+        self.table = torch.cat([column.float() for column in columns], 1)
+        """A row for each camera, as `core_ns.kernels.directions` describes."""
+        self.is_common_model = self.table.shape[1] == directions.ROW_WIDTH and bool(
+            (cameras.camera_type <= directions.EQUIRECTANGULAR).all()
+        )
+        self.is_fused = self.is_common_model and has_kernels(poses)
         self._pixel_areas = 1 / (cameras.fx * cameras.fy)
-        is_known = bool((cameras.camera_type <= directions.EQUIRECTANGULAR).all())
-        self.is_fused = is_known and self._table.shape[1] == directions.ROW_WIDTH and has_kernels(poses)
 
-    def __call__(self, pixels: Tensor) -> RayBundle:
-        """The rays through the centres of `pixels` [R, 3]: camera, row, column."""
+    def __call__(self, pixels: Tensor, table: Tensor | None = None) -> RayBundle:
+        """The rays through the centres of `pixels` [R, 3]: camera, row, column. `table` replaces the cameras' own."""
         indices = pixels[:, :1]
         if not self.is_fused:
-            return self._cameras.generate_rays(indices, pixels[:, 1:] + 0.5)
-        origins, unit_directions = self._table.new_empty(2, len(pixels), 3)
-        directions.pixel_rays(len(pixels), self._table, pixels.contiguous(), origins, unit_directions)
+            # nerfstudio skips a distortion of exactly zero, which would leave it without a gradient.
+            cameras = self.cameras if table is None else self.cameras_from(table + 1e-20)
+            return cameras.generate_rays(indices, pixels[:, 1:] + 0.5)
+        origins, unit_directions = _Rays.apply(self.table if table is None else table, pixels.contiguous())
         areas = self._pixel_areas.index_select(0, pixels[:, 0])
         return RayBundle(origins, unit_directions, areas, camera_indices=indices, metadata={})
+
+    def cameras_from(self, table: Tensor) -> Cameras:
+        """These cameras with the poses and lenses of another table, and without their metadata."""
+        own, poses = self.cameras, table[:, :LENS].view(-1, 3, 4)
+        fx, fy, cx, cy = table[:, LENS:DISTORTION].split(1, dim=1)
+        return Cameras(poses, fx, fy, cx, cy, own.width, own.height, table[:, DISTORTION:TYPE], own.camera_type)
+
+
+class _Rays(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        origins, unit_directions = table.new_empty(len(pixels), 3), table.new_empty(len(pixels), 3)
+        directions.pixel_rays(len(pixels), table, pixels, origins, unit_directions)
+        ctx.save_for_backward(table, pixels)
+        return origins, unit_directions
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor, None]:
+        table, pixels = ctx.saved_tensors
+        rows = table.new_zeros(len(pixels), table.shape[1])
+        directions.pixel_rays_backward(len(pixels), table, pixels, *(slope.contiguous() for slope in slopes), rows)
+        return torch.zeros_like(table).scatter_add_(0, pixels[:, :1].expand_as(rows), rows), None
 
 
 def frame_rays(camera: Cameras, crop: OrientedBox | None = None) -> RayBundle:

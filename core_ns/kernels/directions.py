@@ -1,6 +1,7 @@
 """The world direction through a pixel. nerfstudio's `Cameras.generate_rays` is this op's definition."""
 
 import math
+from typing import NamedTuple
 
 from core_ns.kernels.language import Floats, Ints, Work, f32, inline
 from core_ns.kernels.launch import kernel
@@ -14,25 +15,73 @@ _PI = math.pi
 _NEWTON_STEPS = 10
 
 
+class Sight(NamedTuple):
+    """What a pixel looks at, with x right, y down and the camera facing -z."""
+
+    seen: tuple[float, float]
+    """The pixel's offset from the principal point, in focal lengths."""
+    undistorted: tuple[float, float]
+    direction: tuple[float, float, float]
+
+
 @inline
-def _undistort(cameras: Floats, at: int, seen_x: float, seen_y: float) -> tuple[float, float]:
+def _distort(cameras: Floats, at: int, x: float, y: float) -> tuple[float, float, float, float, float]:
+    """The distorted point, and the entries xx, xy and yy of its symmetric Jacobian."""
     k1, k2, k3, k4 = cameras[at], cameras[at + 1], cameras[at + 2], cameras[at + 3]
-    p1, p2 = cameras[at + 4], cameras[at + 5]
-    x, y = seen_x, seen_y
+    p1, p2, r = cameras[at + 4], cameras[at + 5], x * x + y * y
+    gain = 1.0 + r * (k1 + r * (k2 + r * (k3 + r * k4)))
+    gain_slope = 2.0 * (k1 + r * (2.0 * k2 + r * (3.0 * k3 + r * 4.0 * k4)))
+    return (
+        gain * x + 2.0 * p1 * x * y + p2 * (r + 2.0 * x * x),
+        gain * y + 2.0 * p2 * x * y + p1 * (r + 2.0 * y * y),
+        gain + gain_slope * x * x + 2.0 * p1 * y + 6.0 * p2 * x,
+        gain_slope * x * y + 2.0 * p1 * x + 2.0 * p2 * y,
+        gain + gain_slope * y * y + 2.0 * p2 * x + 6.0 * p1 * y,
+    )
+
+
+@inline
+def _solve(xx: float, xy: float, yy: float, x: float, y: float) -> tuple[float, float]:
+    """Divides by a symmetric matrix. Where the lens folds over, the result is 0."""
+    determinant = xx * yy - xy * xy
+    inverse = 1.0 / determinant if abs(determinant) > 1e-3 else 0.0
+    return (yy * x - xy * y) * inverse, (xx * y - xy * x) * inverse
+
+
+@inline
+def _fisheye_angle(x: float, y: float) -> float:
+    return min(max(math.sqrt(x * x + y * y), 1e-9), _PI)
+
+
+@inline
+def _sight(cameras: Floats, at: int, row: int, column: int) -> Sight:
+    x = seen_x = (f32(column) + 0.5 - cameras[at + LENS + 2]) / cameras[at + LENS]
+    y = seen_y = (f32(row) + 0.5 - cameras[at + LENS + 3]) / cameras[at + LENS + 1]
+    if int(cameras[at + TYPE]) == EQUIRECTANGULAR:
+        level = math.cos(_PI * y)
+        return Sight((x, y), (x, y), (math.sin(_PI * x) * level, math.sin(_PI * y), -math.cos(_PI * x) * level))
     for _ in range(_NEWTON_STEPS):
-        r = x * x + y * y
-        gain = 1.0 + r * (k1 + r * (k2 + r * (k3 + r * k4)))
-        miss_x = gain * x + 2.0 * p1 * x * y + p2 * (r + 2.0 * x * x) - seen_x
-        miss_y = gain * y + 2.0 * p2 * x * y + p1 * (r + 2.0 * y * y) - seen_y
-        gain_slope = 2.0 * (k1 + r * (2.0 * k2 + r * (3.0 * k3 + r * 4.0 * k4)))
-        xx = gain + gain_slope * x * x + 2.0 * p1 * y + 6.0 * p2 * x
-        yy = gain + gain_slope * y * y + 2.0 * p2 * x + 6.0 * p1 * y
-        xy = gain_slope * x * y + 2.0 * p1 * x + 2.0 * p2 * y
-        determinant = xx * yy - xy * xy
-        if abs(miss_x) + abs(miss_y) < 2e-7 or abs(determinant) <= 1e-3:
+        bent_x, bent_y, xx, xy, yy = _distort(cameras, at + DISTORTION, x, y)
+        if abs(bent_x - seen_x) + abs(bent_y - seen_y) < 2e-7:
             break
-        x, y = x - (yy * miss_x - xy * miss_y) / determinant, y - (xx * miss_y - xy * miss_x) / determinant
-    return x, y
+        step_x, step_y = _solve(xx, xy, yy, bent_x - seen_x, bent_y - seen_y)
+        x, y = x - step_x, y - step_y
+    across, z = 1.0, -1.0
+    if int(cameras[at + TYPE]) == FISHEYE:
+        angle = _fisheye_angle(x, y)
+        across, z = math.sin(angle) / angle, -math.cos(angle)
+    return Sight((seen_x, seen_y), (x, y), (x * across, y * across, z))
+
+
+@inline
+def _in_world(cameras: Floats, at: int, sight: Sight) -> tuple[tuple[float, float, float], float]:
+    """The unit direction, and the factor that made it one."""
+    x, y, z = sight.direction
+    a = cameras[at] * x - cameras[at + 1] * y + cameras[at + 2] * z
+    b = cameras[at + 4] * x - cameras[at + 5] * y + cameras[at + 6] * z
+    c = cameras[at + 8] * x - cameras[at + 9] * y + cameras[at + 10] * z
+    shrink = 1.0 / math.sqrt(a * a + b * b + c * c)
+    return (a * shrink, b * shrink, c * shrink), shrink
 
 
 @kernel(grain=1024)
@@ -40,20 +89,47 @@ def pixel_rays(work: Work, cameras: Floats, pixels: Ints, origins: Floats, direc
     """`pixels` holds a camera, a row and a column for each ray."""
     out = 3 * work.item
     at = pixels[out] * ROW_WIDTH
-    x = (f32(pixels[out + 2]) + 0.5 - cameras[at + LENS + 2]) / cameras[at + LENS]
-    y = (f32(pixels[out + 1]) + 0.5 - cameras[at + LENS + 3]) / cameras[at + LENS + 1]
-    kind, z = int(cameras[at + TYPE]), -1.0
-    if kind == EQUIRECTANGULAR:
-        level = math.cos(_PI * y)
-        x, y, z = math.sin(_PI * x) * level, math.sin(_PI * y), -math.cos(_PI * x) * level
-    else:
-        x, y = _undistort(cameras, at + DISTORTION, x, y)
-    if kind == FISHEYE:
-        angle = min(max(math.sqrt(x * x + y * y), 1e-9), _PI)
-        x, y, z = x * math.sin(angle) / angle, y * math.sin(angle) / angle, -math.cos(angle)
-    a = cameras[at] * x - cameras[at + 1] * y + cameras[at + 2] * z
-    b = cameras[at + 4] * x - cameras[at + 5] * y + cameras[at + 6] * z
-    c = cameras[at + 8] * x - cameras[at + 9] * y + cameras[at + 10] * z
-    shrink = 1.0 / math.sqrt(a * a + b * b + c * c)
-    directions[out], directions[out + 1], directions[out + 2] = a * shrink, b * shrink, c * shrink
+    direction = _in_world(cameras, at, _sight(cameras, at, pixels[out + 1], pixels[out + 2]))[0]
+    directions[out], directions[out + 1], directions[out + 2] = direction
     origins[out], origins[out + 1], origins[out + 2] = cameras[at + 3], cameras[at + 7], cameras[at + 11]
+
+
+@inline
+def _lens_slopes(cameras: Floats, at: int, sight: Sight, sx: float, sy: float, sz: float, out: Floats, to: int) -> None:
+    """From the slopes of the direction in the camera's frame."""
+    x, y = sight.undistorted
+    if int(cameras[at + TYPE]) == FISHEYE:
+        angle = _fisheye_angle(x, y)
+        across = math.sin(angle) / angle
+        outward = (sx * x + sy * y) * (math.cos(angle) - across) / (angle * angle) + sz * across if angle < _PI else 0.0
+        sx, sy = sx * across + outward * x, sy * across + outward * y
+    _, _, xx, xy, yy = _distort(cameras, at + DISTORTION, x, y)
+    sx, sy = _solve(xx, xy, yy, -sx, -sy)
+    out[to + LENS + 2], out[to + LENS + 3] = sx / cameras[at + LENS], sy / cameras[at + LENS + 1]
+    out[to + LENS], out[to + LENS + 1] = out[to + LENS + 2] * sight.seen[0], out[to + LENS + 3] * sight.seen[1]
+    r, radial = x * x + y * y, sx * x + sy * y
+    for order in range(4):
+        radial *= r
+        out[to + DISTORTION + order] = radial
+    out[to + DISTORTION + 4] = 2.0 * sx * x * y + sy * (r + 2.0 * y * y)
+    out[to + DISTORTION + 5] = 2.0 * sy * x * y + sx * (r + 2.0 * x * x)
+
+
+@kernel(grain=1024)
+def pixel_rays_backward(
+    work: Work, cameras: Floats, pixels: Ints, origin_slopes: Floats, direction_slopes: Floats, row_slopes: Floats
+) -> None:
+    """Fills a zeroed row for each ray with the slopes of its camera's row. A panorama has no lens to get any."""
+    ray, to = 3 * work.item, ROW_WIDTH * work.item
+    at = pixels[ray] * ROW_WIDTH
+    sight = _sight(cameras, at, pixels[ray + 1], pixels[ray + 2])
+    (x, y, z), (unit, shrink) = sight.direction, _in_world(cameras, at, sight)
+    along = unit[0] * direction_slopes[ray] + unit[1] * direction_slopes[ray + 1] + unit[2] * direction_slopes[ray + 2]
+    sx = sy = sz = 0.0
+    for axis in range(3):
+        slope, row, out = (direction_slopes[ray + axis] - along * unit[axis]) * shrink, at + 4 * axis, to + 4 * axis
+        row_slopes[out], row_slopes[out + 1], row_slopes[out + 2] = slope * x, -slope * y, slope * z
+        row_slopes[out + 3] = origin_slopes[ray + axis]
+        sx, sy, sz = sx + slope * cameras[row], sy - slope * cameras[row + 1], sz + slope * cameras[row + 2]
+    if int(cameras[at + TYPE]) != EQUIRECTANGULAR:
+        _lens_slopes(cameras, at, sight, sx, sy, sz, row_slopes, to)

@@ -3,8 +3,9 @@ import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.data.scene_box import OrientedBox
 
+from core_ns.kernels.directions import LENS, TYPE
 from core_ns.rays import PixelRays, frame_rays
-from tests.backends import DEVICE, assert_matches_definition
+from tests.backends import DEVICE, assert_matches_definition, with_slopes
 
 MODELS = [CameraType.PERSPECTIVE, CameraType.FISHEYE, CameraType.EQUIRECTANGULAR]
 
@@ -24,6 +25,18 @@ def test_rays_are_nerfstudios(distortion):
         return rays.origins, rays.directions, rays.camera_indices
 
     assert_matches_definition(compute, 1e-5)
+
+
+@pytest.mark.parametrize("distortion", [0, 0.02])
+def test_gradients_are_those_of_nerfstudios_rays(distortion):
+    def compute():
+        make_rays = PixelRays(cameras_of(MODELS, distortion))
+        table = make_rays.table.clone().requires_grad_()
+        rays = make_rays(torch.stack([torch.randint(n, (60,)) for n in (3, 7, 9)], 1), table)
+        slopes = with_slopes([rays.origins, rays.directions], [table])[-1]
+        return slopes[:2], slopes[2, :LENS]  # a panorama's lens gets none
+
+    assert assert_matches_definition(compute)[0][:, :TYPE].ne(0).all()
 
 
 @pytest.mark.parametrize("model", [CameraType.PERSPECTIVE, CameraType.ORTHOPHOTO])
