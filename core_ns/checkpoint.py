@@ -58,15 +58,12 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return state
 
 
-def write_checkpoint(folder: Path, state: Mapping[str, Any], keep_others: bool) -> Path:
+def write_checkpoint(folder: Path, state: Mapping[str, Any]) -> Path:
     """Write a checkpoint so that the folder holds only whole ones, whenever the process dies."""
     path = checkpoint_path(folder, state["step"])
     # nerfstudio parses a step from every name in the folder, so the unfinished file stays outside it.
     with atomic_write(path, scratch=folder.parent / "checkpoint.partial") as file:
         torch.save(state, file)
-    if not keep_others:
-        for other in set(list_checkpoints(folder)) - {path}:
-            other.unlink()
     return path
 
 

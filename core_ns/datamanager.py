@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -25,6 +26,9 @@ from core_ns.memory import available_memory
 from core_ns.pixels import ErrorSampler, PixelStore
 from core_ns.ranges import within
 from core_ns.rays import PixelRays
+
+VIEW_INDEX = "training_view"
+"""In the metadata of a dataset's cameras: which training view each one is, or -1 if it is held out."""
 
 
 @dataclass
@@ -85,16 +89,16 @@ class Batches:
         self._make_rays = PixelRays(dataset.cameras.to(device))
 
     def draw(self) -> tuple[RayBundle, dict[str, Any]]:
-        """Rays, and for each its `indices` (image, row, column), `image` colour (RGB or RGBA), `tiles` and `odds`."""
+        """Rays, and for each its `indices` (image, row, column), `image` colour (RGB or RGBA), `tiles` and `odds`.
+
+        The rays' metadata holds the indices too, from which a camera optimizer makes them anew.
+        """
         pixels, tiles, odds = self.sampler.draw()
         colours = self._images[pixels].to(self._device) / 255
         pixels = pixels.to(self._device)
-        return self._make_rays(pixels), {
-            "indices": pixels,
-            "image": colours,
-            "tiles": tiles,
-            "odds": odds.to(self._device),
-        }
+        rays = self._make_rays(pixels)
+        rays.metadata["indices"] = pixels
+        return rays, {"indices": pixels, "image": colours, "tiles": tiles, "odds": odds.to(self._device)}
 
 
 class FastDataManager(VanillaDataManager):
@@ -108,6 +112,8 @@ class FastDataManager(VanillaDataManager):
         self._train_batches: Batches | None = None
         self._eval_batches: Batches | None = None
         super().__init__(*args, **kwargs)
+        self.refine_rays: Callable[[RayBundle], None] | None = None
+        """Corrects each training batch in place, for the trainer and the exporters alike."""
 
     def _dataset(self, outputs: DataparserOutputs) -> StoredDataset:
         if not outputs.cameras.shape:
@@ -115,13 +121,21 @@ class FastDataManager(VanillaDataManager):
                 f"nerfstudio's {type(self.dataparser).__name__} dataparser garbles a split of one image. "
                 "Leave the dataparser's name out of the command to use auto-data."
             )
-        return StoredDataset(outputs, self.config.camera_res_scale_factor, self.config.downscale_factor)
+        dataset = StoredDataset(outputs, self.config.camera_res_scale_factor, self.config.downscale_factor)
+        training = {path: index for index, path in enumerate(self.train_dataparser_outputs.image_filenames)}
+        indices = torch.tensor([[training.get(path, -1)] for path in outputs.image_filenames])
+        dataset.cameras.metadata = {**(dataset.cameras.metadata or {}), VIEW_INDEX: indices}
+        return dataset
 
     def create_train_dataset(self) -> StoredDataset:
         return self._dataset(self.train_dataparser_outputs)
 
     def create_eval_dataset(self) -> StoredDataset:
-        outputs = self.dataparser.get_dataparser_outputs(split=self.test_split)
+        return self.held_out_dataset(self.test_split)
+
+    def held_out_dataset(self, split: str) -> StoredDataset:
+        """The views of "val" or "test"."""
+        outputs = self.dataparser.get_dataparser_outputs(split=split)
         if not outputs.image_filenames:  # stock dataparsers hold nothing out of a small capture
             outputs = self.train_dataparser_outputs
             outputs = replace(outputs, metadata={**outputs.metadata, "held_out": False})
@@ -136,9 +150,6 @@ class FastDataManager(VanillaDataManager):
         if self.test_mode == "test" and len(self.eval_dataset) == 1:
             # `ns-render interpolate` crashes on one camera. The loaders above have their own, so scores do not change.
             self.eval_dataset.cameras = self.eval_dataset.cameras[torch.tensor([0, 0])]
-
-    def get_train_rays_per_batch(self) -> int:
-        return self.train_batches().sampler.num_rays_per_batch
 
     def train_batches(self) -> Batches:
         """Loads the training images on the first call."""
@@ -161,7 +172,10 @@ class FastDataManager(VanillaDataManager):
 
     def next_train(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
         self.train_count += 1
-        return self.train_batches().draw()
+        rays, batch = self.train_batches().draw()
+        if self.refine_rays is not None:
+            self.refine_rays(rays)
+        return rays, batch
 
     def next_eval(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
         self.eval_count += 1
@@ -185,7 +199,7 @@ class _BatchSize:
 
     @property
     def num_rays_per_batch(self) -> int:
-        return self._datamanager.get_train_rays_per_batch()
+        return self._datamanager.train_batches().sampler.num_rays_per_batch
 
     @num_rays_per_batch.setter
     def num_rays_per_batch(self, count: int) -> None:

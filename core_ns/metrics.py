@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 import torch
+from nerfstudio.utils import colormaps
 from torch import Tensor
 from torch.nn.functional import conv2d
 
@@ -54,6 +55,19 @@ def image_metrics(
     if with_lpips or os.environ.get("FASTFIELDS_LPIPS") == "1":
         scores["lpips"] = lpips(prediction, truth, kept)
     return {name: float(score) for name, score in scores.items()}
+
+
+def score_view(
+    outputs: dict[str, Tensor], batch: dict[str, Tensor], with_lpips: bool = False
+) -> tuple[dict[str, float], dict[str, Tensor]]:
+    """The scores and pictures of a rendered view, as a model's `get_image_metrics_and_images` returns them."""
+    truth = batch["image"].to(outputs["rgb"].device)
+    images = {
+        "img": torch.cat([truth, outputs["rgb"]], 1),
+        "accumulation": colormaps.apply_colormap(outputs["accumulation"]),
+        "depth": colormaps.apply_depth_colormap(outputs["depth"], accumulation=outputs["accumulation"]),
+    }
+    return image_metrics(outputs["rgb"], truth, batch.get("mask"), with_lpips), images
 
 
 def _ssim_map(a: Tensor, b: Tensor) -> Tensor:

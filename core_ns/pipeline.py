@@ -7,11 +7,13 @@ so that part carries the format version and the capture's identity, and is check
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from nerfstudio.pipelines.base_pipeline import VanillaPipeline, VanillaPipelineConfig
 from torch import Tensor
 
@@ -24,6 +26,14 @@ from core_ns.viewer import OpeningView
 MODEL_PREFIX = "_model."
 
 
+def require_finite(parameters: Iterable[Tensor]) -> None:
+    if not all(parameter.detach().sum().isfinite() for parameter in parameters):
+        raise UserError(
+            "The model's values turned NaN or infinite. The likely cause is a learning rate or a loss weight "
+            "that is too high: start a new run with a lower --optimizers.*.optimizer.lr."
+        )
+
+
 @dataclass
 class FastPipelineConfig(VanillaPipelineConfig):
     """The data and the model."""
@@ -34,8 +44,7 @@ class FastPipelineConfig(VanillaPipelineConfig):
 class FastPipeline(VanillaPipeline):
     """A pipeline that loads strictly, and never passes training views off as held-out ones.
 
-    The model provides `finished_state_dict()` and `check_health()`; the datamanager provides `training_state()` and
-    `load_training_state(state)`.
+    The datamanager provides `training_state()` and `load_training_state(state)`.
     """
 
     datamanager: Any
@@ -48,9 +57,17 @@ class FastPipeline(VanillaPipeline):
     def _capture_identity(self) -> dict[str, Tensor]:
         return capture_identity(self.datamanager.train_dataparser_outputs, self.datamanager.train_dataset)
 
+    def check_health(self) -> None:
+        """Stops the run rather than let a ruined model replace a good checkpoint."""
+        require_finite(self.model.parameters())
+
+    def finished_model_state(self) -> dict[str, Any]:
+        """A model that will train no further may be stored more compactly."""
+        return self.model.state_dict()
+
     def checkpoint_state(self, finished: bool) -> dict[str, Any]:
-        """What `load_pipeline` takes. A finished model may store itself more compactly."""
-        model_state = self.model.finished_state_dict() if finished else self.model.state_dict()
+        """What `load_pipeline` takes."""
+        model_state = self.finished_model_state() if finished else self.model.state_dict()
         return {
             "format_version": FORMAT_VERSION,
             "capture": self._capture_identity,
@@ -72,6 +89,10 @@ class FastPipeline(VanillaPipeline):
             self.model.load_state_dict(model_state, strict=True)
         except RuntimeError as error:
             raise UserError(f"The checkpoint does not fit the model that the settings describe.\n{error}") from error
+
+    @torch.no_grad()
+    def get_eval_loss_dict(self, step: int) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+        return super().get_eval_loss_dict(step)
 
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False

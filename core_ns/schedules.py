@@ -1,4 +1,4 @@
-"""Learning-rate schedules that stretch to the length of the run."""
+"""Learning rates: Adam with all its settings, and schedules that stretch to the length of the run."""
 
 from __future__ import annotations
 
@@ -6,9 +6,20 @@ import math
 from dataclasses import dataclass, field
 
 import tyro
+from nerfstudio.engine.optimizers import OptimizerConfig
 from nerfstudio.engine.schedulers import Scheduler, SchedulerConfig
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
+
+
+@dataclass
+class AdamConfig(OptimizerConfig):
+    """PyTorch's Adam."""
+
+    eps: float = 1e-10
+    """Added to the root of the second moment."""
+    betas: tuple[float, float] = (0.9, 0.99)
+    """How slowly the two moments forget."""
 
 
 @dataclass
@@ -31,8 +42,18 @@ class CosineScheduleConfig(SchedulerConfig):
         warmup_steps = self.warmup * self.planned_steps
         if step < warmup_steps:
             return min((step + 1) / warmup_steps, 1.0)
-        progress = min((step - warmup_steps) / max(self.planned_steps - warmup_steps, 1), 1.0)
+        return self._decay(min((step - warmup_steps) / max(self.planned_steps - warmup_steps, 1), 1.0))
+
+    def _decay(self, progress: float) -> float:
         return self.final + (1 - self.final) * (1 + math.cos(math.pi * progress)) / 2
+
+
+@dataclass
+class GeometricScheduleConfig(CosineScheduleConfig):
+    """A linear warm-up, then a fall by equal ratios down to a fraction of the rate."""
+
+    def _decay(self, progress: float) -> float:
+        return self.final**progress
 
 
 class CosineSchedule(Scheduler):

@@ -20,7 +20,7 @@ from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer, TrainerConfig
 from nerfstudio.viewer.viewer import Viewer
 
-from core_ns.checkpoint import atomic_write, require_entries, write_checkpoint
+from core_ns.checkpoint import atomic_write, list_checkpoints, require_entries, write_checkpoint
 from core_ns.errors import UserError
 from core_ns.interrupts import StopRequest
 from core_ns.pipeline import FastPipeline
@@ -236,7 +236,7 @@ class FastTrainer(Trainer):
         if self._last_saved is not None and self._last_saved[0] == step:
             return
         self._check_loss()
-        self.pipeline.model.check_health()
+        self.pipeline.check_health()
         state = {
             "step": step,
             "pipeline": self.pipeline.checkpoint_state(self.finished),
@@ -246,7 +246,12 @@ class FastTrainer(Trainer):
             state["optimizers"] = {name: part.state_dict() for name, part in self.optimizers.optimizers.items()}
             state["schedulers"] = {name: part.state_dict() for name, part in self.optimizers.schedulers.items()}
             state["datamanager"] = self.pipeline.datamanager.training_state()
-        path = write_checkpoint(self.checkpoint_dir, state, keep_others=not self.config.save_only_latest_checkpoint)
+        path = write_checkpoint(self.checkpoint_dir, state)
+        # Told the step, nerfstudio's commands do not list the folder, where any stray file would crash them.
+        self._write_config(load_step=step)
+        if self.config.save_only_latest_checkpoint:
+            for other in set(list_checkpoints(self.checkpoint_dir)) - {path}:
+                other.unlink()
         self._last_saved = step, path
         self._next_save_time = time.monotonic() + self.config.seconds_per_save
 
@@ -260,8 +265,6 @@ class FastTrainer(Trainer):
         if self._steps_done:
             self.step = self._steps_done - 1  # the stock loop has counted one further before it stops
             self.save_checkpoint(self.step)
-            # Told the step, nerfstudio's commands do not list the folder, where any stray file would crash them.
-            self._write_config(load_step=self.step)
         if self.finished:
             super()._after_train()
             say(f"Score it with: {shlex.join(['ns-eval', '--load-config', str(self.base_dir / 'config.yml')])}")

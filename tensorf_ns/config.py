@@ -11,6 +11,7 @@ from nerfstudio.configs.config_utils import to_immutable_dict
 from nerfstudio.models.base_model import ModelConfig
 
 from core_ns.ranges import within
+from tensorf_ns.ops.space import FORWARD, Space
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,16 @@ class Recipe:
     appearance_tv_weight: float
     spread_weight: float
     exposure: bool
+    samples_per_batch: int
 
 
-CUT_OUT = Recipe(440, 0.7, 0.002, 0.002, 0.0, False)
+CUT_OUT = Recipe(440, 0.7, 0.002, 0.002, 0.0, False, 32768)
 """For images with transparency, whose outlines already say where the object is not."""
-PHOTOS = Recipe(560, 1.0, 0.2, 0.05, 0.002, True)
+PHOTOS = Recipe(480, 1.0, 0.1, 0.03, 0.002, True, 32768)
+FORWARD_FACING = replace(PHOTOS, resolution=520, samples_per_batch=49152)
+"""Such photos show all of the scene at the grid's own fineness, so there is more detail to fit."""
 
-_VIEWS_FOR_OCTAVE = (24, 40, 64, 96)
+_VIEWS_FOR_OCTAVE = (16, 40, 64, 96)
 
 
 def _model_class() -> type:
@@ -71,6 +75,8 @@ class TensoRFModelConfig(ModelConfig):
     """Our march, nerfstudio's uniform plus PDF samplers, or its VolumetricSampler (CUDA with nerfacc built)."""
     step_size: float | None = within(None, 0.1, 4)
     """Distance between samples, in voxels."""
+    samples_per_batch: int | None = within(None, 256, 2**24)
+    """The number of rays adapts so that a step shades about this many samples."""
     shading_weight: float = within(0.1, 1e-6, 1)
     """In training, samples lighter than this get a colour only by chance."""
     l1_weight: float = within(0.0, 0, math.inf)
@@ -102,7 +108,7 @@ class TensoRFModelConfig(ModelConfig):
             return self.view_octaves
         return sum(views >= least for least in _VIEWS_FOR_OCTAVE)
 
-    def recipe(self, has_backdrop: bool) -> Recipe:
+    def recipe(self, space: Space) -> Recipe:
         """The recipe for this kind of capture, less whatever the user has set."""
-        usual = PHOTOS if has_backdrop else CUT_OUT
+        usual = CUT_OUT if not space.has_backdrop else FORWARD_FACING if space.kind == FORWARD else PHOTOS
         return replace(usual, **{name: value for name in vars(usual) if (value := getattr(self, name)) is not None})

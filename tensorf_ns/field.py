@@ -16,7 +16,7 @@ from tensorf_ns import occupancy
 from tensorf_ns.factors import Factors
 from tensorf_ns.heads import Head
 from tensorf_ns.ops.lookup import sum_slopes
-from tensorf_ns.ops.march import StepRule
+from tensorf_ns.ops.march import Samples, StepRule, march
 from tensorf_ns.ops.space import BOX, Space, Triple
 
 DENSITY_SHIFT = -9.0
@@ -82,6 +82,13 @@ class TensoRFField(Field):
 
     def refresh_occupancy(self) -> None:
         self.clearances = occupancy.clearances(occupancy.cell_maxima(self.density) > self._threshold(OCCUPIED_DEPTH))
+
+    def march(self, origins: Tensor, directions: Tensor, spans: Tensor, length: float = 1.0) -> Samples:
+        """`ops.march.march` through this field, in steps of `length` times its own."""
+        rule = self.rule
+        rule = dataclasses.replace(rule, step=length * rule.step, scale=length * rule.scale)
+        density = self.density
+        return march(density.table, density.layout, self.clearances, self.space, rule, origins, directions, spans)
 
     def normals(self, points: Tensor, world_points: Tensor) -> Tensor:
         """Unit vectors [N, 3] in the world along which density falls, at the same points in the cube and the world."""

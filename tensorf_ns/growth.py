@@ -1,11 +1,10 @@
 """When the grid grows, shrinks to its content, and has its occupancy refreshed."""
 
 import math
-from collections.abc import Callable, Iterable
-
-from torch import Tensor
+from collections.abc import Callable
 
 from core_ns.errors import UserError
+from core_ns.pipeline import require_finite
 from tensorf_ns.config import TensoRFModelConfig
 from tensorf_ns.field import TensoRFField
 from tensorf_ns.ops.space import BOX, WHOLE, Triple
@@ -16,14 +15,6 @@ HAZE_STEPS = 60
 _SHRINKS = 2
 _VOXELS_PER_STEP = 300_000  # a refresh is so seldom that a step pays for this many voxels
 _LEAST_REFRESH_INTERVAL = 16
-
-
-def require_finite(parameters: Iterable[Tensor]) -> None:
-    if not all(parameter.detach().sum().isfinite() for parameter in parameters):
-        raise UserError(
-            "The field's values turned NaN or infinite. The likely cause is a learning rate or a loss weight "
-            "that is too high: start a new run with a lower --optimizers.*.optimizer.lr."
-        )
 
 
 def require_matter(field: TensoRFField) -> None:

@@ -1,12 +1,23 @@
 """The methods `tensorf-vm` and `tensorf-cp`, as nerfstudio finds them."""
 
+from typing import Any
+
 from nerfstudio.plugins.types import MethodSpecification
 
-from core_ns.schedules import CosineScheduleConfig
+from core_ns.schedules import AdamConfig, CosineScheduleConfig
 from core_ns.trainer import FastTrainerConfig
 from tensorf_ns.config import TensoRFModelConfig
-from tensorf_ns.optimizer import NetworkAdamConfig, TableAdamConfig
+from tensorf_ns.optimizer import TableAdamConfig
 from tensorf_ns.pipeline import TensoRFPipelineConfig
+
+VM_STEPS = 8000
+
+
+def field_optimizers() -> dict[str, Any]:
+    return {
+        "factors": {"optimizer": TableAdamConfig(lr=0.04), "scheduler": CosineScheduleConfig(final=0.02)},
+        "network": {"optimizer": AdamConfig(lr=8e-3), "scheduler": CosineScheduleConfig(final=0.02)},
+    }
 
 
 def _trainer(name: str, model: TensoRFModelConfig, steps: int) -> FastTrainerConfig:
@@ -14,15 +25,12 @@ def _trainer(name: str, model: TensoRFModelConfig, steps: int) -> FastTrainerCon
         method_name=name,
         max_num_iterations=steps,
         pipeline=TensoRFPipelineConfig(model=model),
-        optimizers={
-            "factors": {"optimizer": TableAdamConfig(lr=0.04), "scheduler": CosineScheduleConfig(final=0.02)},
-            "network": {"optimizer": NetworkAdamConfig(lr=8e-3), "scheduler": CosineScheduleConfig(final=0.02)},
-        },
+        optimizers=field_optimizers(),
     )
 
 
 tensorf_vm = MethodSpecification(
-    _trainer("tensorf-vm", TensoRFModelConfig(), steps=8000),
+    _trainer("tensorf-vm", TensoRFModelConfig(), steps=VM_STEPS),
     "TensoRF on fused kernels, factored into vectors and matrices. Fast on a CPU too.",
 )
 tensorf_cp = MethodSpecification(

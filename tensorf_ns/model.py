@@ -10,19 +10,18 @@ from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model
-from nerfstudio.utils import colormaps
 from torch import Tensor, nn
 
-from core_ns.metrics import image_metrics
+from core_ns.metrics import score_view
 from core_ns.rays import frame_rays
 from tensorf_ns.config import Recipe, TensoRFModelConfig
 from tensorf_ns.factors import Factors
 from tensorf_ns.field import TensoRFField
-from tensorf_ns.growth import require_finite, require_matter
 from tensorf_ns.heads import HarmonicsHead, Head, MlpHead
 from tensorf_ns.losses import exposure_loss, floater_losses, ray_shares
 from tensorf_ns.occupancy import cell_counts
 from tensorf_ns.ops import composite
+from tensorf_ns.ops.follow import follow_rays, world_points
 from tensorf_ns.ops.march import Samples
 from tensorf_ns.ops.regularize import add_penalty_gradient
 from tensorf_ns.ops.space import FAR
@@ -63,7 +62,7 @@ class TensoRFModel(Model):
 
     @property
     def recipe(self) -> Recipe:
-        return self.config.recipe(self.field.space.has_backdrop)
+        return self.config.recipe(self.field.space)
 
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
         return {
@@ -78,7 +77,7 @@ class TensoRFModel(Model):
         far = torch.full_like(near, FAR) if ray_bundle.fars is None else ray_bundle.fars.clamp(max=FAR)
         samples, lengths = self.sampler(field, ray_bundle, near.flatten().float(), far.flatten().float())
         if origins.requires_grad or directions.requires_grad:
-            samples.points = field.space.to_unit(_world_points(ray_bundle, samples.rays, samples.distances))
+            samples.points = follow_rays(samples, field.space, origins, directions)
 
         depths = field.rule.optical_depth(field.density(samples.points, summed=True, known=samples.features))
         weights, opacities, spreads = composite.weigh(depths * lengths, samples)
@@ -121,7 +120,7 @@ class TensoRFModel(Model):
         owners, distances, points = (
             values.index_select(0, choice.indices) for values in (samples.rays, samples.distances, samples.points)
         )
-        normals = self.field.normals(points, _world_points(rays, owners, distances))
+        normals = self.field.normals(points, world_points(rays.origins, rays.directions, owners, distances))
         is_hit = opacities > 0.5
         normals = nn.functional.normalize(composite.blend(weights, normals, samples, choice), dim=1) * is_hit[:, None]
         # An empty ray ends past the subject, which tells the TSDF exporter that all it crossed is free.
@@ -178,30 +177,8 @@ class TensoRFModel(Model):
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        truth = batch["image"].to(outputs["rgb"].device)
-        images = {
-            "img": torch.cat([truth, outputs["rgb"]], 1),
-            "accumulation": colormaps.apply_colormap(outputs["accumulation"]),
-            "depth": colormaps.apply_depth_colormap(outputs["depth"], accumulation=outputs["accumulation"]),
-            "normals": outputs["normals"],
-        }
-        return image_metrics(outputs["rgb"], truth, batch.get("mask"), self.config.lpips), images
-
-    def check_health(self) -> None:
-        """Stops the run rather than let a ruined field replace a good checkpoint."""
-        require_finite(self.parameters())
-        require_matter(self.field)
-
-    def finished_state_dict(self) -> dict[str, Any]:
-        """The state with half-precision factors, and without the occupancy, which follows from them."""
-        state = self.state_dict()
-        for name in ("field.density.table", "field.appearance.table"):
-            state[name] = state[name].clamp(-6e4, 6e4).half()
-        return state | {"field.clearances": self.field.clearances.new_empty(0)}
-
-
-def _world_points(rays: RayBundle, owners: Tensor, distances: Tensor) -> Tensor:
-    return rays.origins.index_select(0, owners) + distances[:, None] * rays.directions.index_select(0, owners)
+        metrics, images = score_view(outputs, batch, self.config.lpips)
+        return metrics, images | {"normals": outputs["normals"]}
 
 
 def _restore_occupancy(model: TensoRFModel, _: Any) -> None:

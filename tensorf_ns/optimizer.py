@@ -60,13 +60,3 @@ class TableAdamConfig(OptimizerConfig):
     """Added to the root of the second moment. A texel's gradients are tiny, so this must be too."""
     betas: tuple[float, float] = (0.0, 0.99)
     """How slowly the two moments forget. A texel is touched so seldom that its momentum would be stale."""
-
-
-@dataclass
-class NetworkAdamConfig(OptimizerConfig):
-    """PyTorch's Adam."""
-
-    eps: float = 1e-10
-    """Added to the root of the second moment."""
-    betas: tuple[float, float] = (0.9, 0.99)
-    """How slowly the two moments forget."""

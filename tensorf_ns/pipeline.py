@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +14,8 @@ from core_ns.kernels.launch import compile_kernels
 from core_ns.memory import require_memory
 from core_ns.pipeline import FastPipeline, FastPipelineConfig
 from core_ns.progress import say
-from core_ns.ranges import within
 from tensorf_ns.config import TensoRFModelConfig
-from tensorf_ns.growth import Growth, first_resolution
+from tensorf_ns.growth import Growth, first_resolution, require_matter
 from tensorf_ns.model import TensoRFModel
 from tensorf_ns.placement import space_for
 from tensorf_ns.shrinking import content_bounds
@@ -35,8 +33,6 @@ class TensoRFPipelineConfig(FastPipelineConfig):
     _target: type = field(default_factory=lambda: TensoRFPipeline)
     datamanager: FastDataManagerConfig = field(default_factory=FastDataManagerConfig)
     model: TensoRFModelConfig = field(default_factory=TensoRFModelConfig)
-    samples_per_batch: int = within(32768, 256, 2**24)
-    """The number of rays adapts so that a step shades about this many samples."""
 
 
 class TensoRFPipeline(FastPipeline):
@@ -46,7 +42,6 @@ class TensoRFPipeline(FastPipeline):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._step = 0
         if self.test_mode == "val":  # the other modes only ever load a checkpoint
             self._place_field()
         compile_kernels(self.device)
@@ -57,7 +52,7 @@ class TensoRFPipeline(FastPipeline):
         layout = self.datamanager.choose_layout()
         say(layout.describe())
         space = space_for(layout, self.datamanager.train_dataset.cameras, not self.datamanager.train_dataset.has_alpha)
-        recipe = config.recipe(space.has_backdrop)
+        recipe = config.recipe(space)
         final = model.field.density.layout_of(space.grid_size(recipe.resolution))
         require_memory(
             final.texels * (config.density_rank + config.appearance_rank) * _BYTES_PER_VALUE,
@@ -74,19 +69,30 @@ class TensoRFPipeline(FastPipeline):
         assert attributes.trainer is not None and attributes.optimizers is not None
         planned_steps = attributes.trainer.config.max_num_iterations
         growth = Growth(self.config.model, self.model.recipe.resolution, planned_steps)
-        attributes.optimizers.optimizers["factors"].register_step_pre_hook(self._add_penalties)
+        trainer = attributes.trainer
+        attributes.optimizers.optimizers["factors"].register_step_pre_hook(lambda *_: self._penalize(trainer.step))
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
-        find_content = functools.partial(content_bounds, self.model.field, self.datamanager.train_batches().draw)
 
         def prepare(step: int) -> None:
-            self._step = step
             self.model.progress = step / planned_steps
-            growth.before_step(self.model.field, step, find_content)
+            field = self.model.field
+            growth.before_step(field, step, lambda: content_bounds(field, lambda: self.datamanager.next_train(step)))
 
         return [*super().get_training_callbacks(attributes), TrainingCallback([before], prepare)]
 
-    def _add_penalties(self, *_: Any) -> None:
-        if self._step % _STEPS_PER_PENALTY == 0:
+    def check_health(self) -> None:
+        super().check_health()
+        require_matter(self.model.field)
+
+    def finished_model_state(self) -> dict[str, Any]:
+        """With half-precision factors, and without the occupancy, which follows from them."""
+        state = self.model.state_dict()
+        for name in ("field.density.table", "field.appearance.table"):
+            state[name] = state[name].clamp(-6e4, 6e4).half()
+        return state | {"field.clearances": self.model.field.clearances.new_empty(0)}
+
+    def _penalize(self, step: int) -> None:
+        if step % _STEPS_PER_PENALTY == 0:
             self.model.add_penalty_gradients(_STEPS_PER_PENALTY)
 
     def get_train_loss_dict(self, step: int) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Tensor]]:
@@ -96,7 +102,7 @@ class TensoRFPipeline(FastPipeline):
         sampler = self.datamanager.train_batches().sampler
         sampler.report(batch["tiles"], outputs["squared_errors"].detach())
 
-        target = self.config.samples_per_batch
+        target = self.model.recipe.samples_per_batch
         load = max(outputs["num_shaded"], outputs["num_samples"] / _SAMPLES_PER_SHADED, 1) / target
         sampler.num_rays_per_batch = min(max(round(sampler.num_rays_per_batch / max(load, 0.8)), _LEAST_RAYS), target)
         metrics["samples_per_ray"] = torch.tensor(outputs["num_samples"] / len(rays))

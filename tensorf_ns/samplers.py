@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import torch
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.model_components.ray_samplers import (
@@ -16,7 +14,7 @@ from torch import Tensor, nn
 
 from core_ns.errors import UserError
 from tensorf_ns.field import TensoRFField
-from tensorf_ns.ops.march import Samples, backdrop_samples, clip_to_grid, march, pack_samples
+from tensorf_ns.ops.march import Samples, backdrop_samples, clip_to_grid, pack_samples
 from tensorf_ns.ops.space import BOX
 
 _VIEW_STEP = 0.7
@@ -38,9 +36,7 @@ class Sampler(nn.Module):
 class FusedSampler(Sampler):
     def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> tuple[Samples, float]:
         offsets, length = (torch.rand_like(near), 1.0) if self.training else (torch.full_like(near, 0.5), _VIEW_STEP)
-        rule = replace(field.rule, step=length * field.rule.step, scale=length * field.rule.scale)
-        scene = field.density.table, field.density.layout, field.clearances, field.space, rule
-        return march(*scene, rays.origins, rays.directions, torch.stack([near, far, offsets], 1)), length
+        return field.march(rays.origins, rays.directions, torch.stack([near, far, offsets], 1), length), length
 
 
 def _within_grid(field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> RayBundle:

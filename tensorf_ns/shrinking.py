@@ -8,7 +8,7 @@ from nerfstudio.cameras.rays import RayBundle
 
 from tensorf_ns.field import TensoRFField
 from tensorf_ns.ops import composite
-from tensorf_ns.ops.march import clip_to_grid, march
+from tensorf_ns.ops.march import clip_to_grid
 from tensorf_ns.ops.space import FAR, WHOLE, Triple
 
 _BATCHES = 24
@@ -29,8 +29,7 @@ def content_bounds(field: TensoRFField, draw: Callable[[], tuple[RayBundle, dict
     directions = torch.cat([rays.directions for rays, _ in batches])[is_opaque]
     spans = origins.new_tensor([field.space.near, FAR, 0.5]).expand(len(origins), 3)
 
-    scene = field.density.table, field.density.layout, field.clearances, field.space, field.rule
-    samples = march(*scene, origins, directions, spans)
+    samples = field.march(origins, directions, spans)
     assert samples.features is not None
     weights, opacities, _ = composite.weigh(field.rule.optical_depth(samples.features), samples)
     ends = origins + composite.median_distance(weights, opacities, samples)[:, None] * directions

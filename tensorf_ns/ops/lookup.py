@@ -70,8 +70,8 @@ def sum_slopes(table: Tensor, layout: GridLayout, points: Tensor) -> Tensor:
 
 
 def _slopes(table: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor, summed: bool) -> Tensor:
-    slopes = torch.zeros_like(points)
-    kernels.gather_slopes(len(points), table, layout.on(table.device), points, upstream, summed, slopes)
+    count, slopes = len(points), torch.zeros_like(points)
+    kernels.gather_slopes(count, table, layout.on(table.device), points, count, upstream, summed, slopes)
     return slopes
 
 

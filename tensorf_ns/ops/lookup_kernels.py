@@ -166,24 +166,25 @@ def _incoming(upstream: Floats, summed: bool, item: int, start: int, channel: in
 
 @kernel(lanes=True, grain=256)
 def gather_slopes(
-    work: Work, table: Floats, layout: Ints, points: Floats, upstream: Floats, summed: bool, slopes: Floats
+    work: Work, table: Floats, layout: Ints, points: Floats, count: int, upstream: Floats, summed: bool, slopes: Floats
 ) -> None:
     voxel = locate(layout, read_vector(points, work.item))
+    prefetch_planes(table, layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
+    along_w = along_u = along_v = spread(0.0)
     for term in range(3):
         if term < layout[TERMS]:
             site = _site(layout, voxel, term)
             start = (work.item * layout[TERMS] + term) * site.rank
-            along_w = along_u = along_v = spread(0.0)
             for channel in range(work.lane, site.rank, WIDTH):
                 incoming = _incoming(upstream, summed, work.item, start, channel, site.rank)
                 _, w_slope, u_slope, v_slope = _read(table, site, channel)
                 along_w += incoming * w_slope
                 along_u += incoming * u_slope
                 along_v += incoming * v_slope
-            u_axis, v_axis = (term + 1) % 3, (term + 2) % 3
-            add_total(slopes, 3 * work.item + term, along_w * f32(layout[term] - 1))
-            add_total(slopes, 3 * work.item + u_axis, along_u * f32(layout[u_axis] - 1))
-            add_total(slopes, 3 * work.item + v_axis, along_v * f32(layout[v_axis] - 1))
+        along_w, along_u, along_v = along_u, along_v, along_w  # the next term's axes, and in the end x, y and z
+    add_total(slopes, 3 * work.item, along_w * f32(layout[0] - 1))
+    add_total(slopes, 3 * work.item + 1, along_u * f32(layout[1] - 1))
+    add_total(slopes, 3 * work.item + 2, along_v * f32(layout[2] - 1))
 
 
 @inline

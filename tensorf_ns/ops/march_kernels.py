@@ -43,7 +43,7 @@ def _dot(space: Floats, row: int, vector: Vector) -> float:
 
 
 @inline
-def _canonical_ray(space: Floats, origins: Floats, directions: Floats, index: int) -> Ray:
+def canonical_ray(space: Floats, origins: Floats, directions: Floats, index: int) -> Ray:
     o, d = read_vector(origins, index), read_vector(directions, index)
     origin = _dot(space, 0, o) + space[3], _dot(space, 1, o) + space[7], _dot(space, 2, o) + space[11]
     return Ray(int(space[KIND]), origin, (_dot(space, 0, d), _dot(space, 1, d), _dot(space, 2, d)))
@@ -73,7 +73,7 @@ def _clip(space: Floats, ray: Ray, near: float, far: float) -> tuple[float, floa
 
 
 @inline
-def _warp(space: Floats, ray: Ray, distance: float) -> tuple[Vector, Vector, float]:
+def warp(space: Floats, ray: Ray, distance: float) -> tuple[Vector, Vector, float]:
     """The point in the unit cube, its velocity, and the relative growth of the divisor that slows it down."""
     (ox, oy, oz), (dx, dy, dz) = ray.origin, ray.direction
     x, y, z = ox + distance * dx, oy + distance * dy, oz + distance * dz
@@ -110,7 +110,7 @@ class Run(NamedTuple):
 
 @inline
 def _run_from(space: Floats, layout: Ints, rule: Floats, ray: Ray, distance: float) -> Run:
-    (x, y, z), (dx, dy, dz), growth = _warp(space, ray, distance)
+    (x, y, z), (dx, dy, dz), growth = warp(space, ray, distance)
     nx, ny, nz = f32(layout[0] - 1) / f32(CELL), f32(layout[1] - 1) / f32(CELL), f32(layout[2] - 1) / f32(CELL)
     dx, dy, dz = dx * nx, dy * ny, dz * nz
     stride = rule[STEP] / f32(CELL) / math.sqrt(dx * dx + dy * dy + dz * dz)
@@ -219,7 +219,7 @@ def trace(
     slot_features: Floats,
     counts: Ints,
 ) -> None:
-    ray, span = _canonical_ray(space, origins, directions, work.item), read_vector(spans, work.item)
+    ray, span = canonical_ray(space, origins, directions, work.item), read_vector(spans, work.item)
     counts[work.item] = _trace(
         table, layout, clearances, space, rule, ray, span, slot_distances, slot_features, work.item * SLOTS, SLOTS
     )
@@ -244,7 +244,7 @@ def pack(
     points: Floats,
     rays: Ints,
 ) -> None:
-    ray, span = _canonical_ray(space, origins, directions, work.item), read_vector(spans, work.item)
+    ray, span = canonical_ray(space, origins, directions, work.item), read_vector(spans, work.item)
     first, count = starts[work.item], starts[work.item + 1] - starts[work.item]
     for slot in range(count):
         # Past the slots these are stand-ins, in case the second march rounds differently and ends a sample early.
@@ -254,5 +254,5 @@ def pack(
     if count > SLOTS:
         _trace(table, layout, clearances, space, rule, ray, span, distances, features, first, count)
     for sample in range(first, first + count):
-        points[3 * sample], points[3 * sample + 1], points[3 * sample + 2] = _warp(space, ray, distances[sample])[0]
+        points[3 * sample], points[3 * sample + 1], points[3 * sample + 2] = warp(space, ray, distances[sample])[0]
         rays[sample] = work.item

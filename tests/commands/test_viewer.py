@@ -43,7 +43,7 @@ def test_the_viewer_shows_a_run_live_and_ctrl_c_saves_it(capture, tmp_path):
             def is_new(pixels):
                 return pixels.std(axis=(0, 1)).max() > 0.03 and all(np.abs(pixels - old).mean() > 0.1 for old in seen)
 
-            for output in ("depth", "accumulation", "normals"):
+            for output in ("depth", "accumulation", "normals", "density_planes"):
                 choose_output(page, output)
                 seen.append(wait_for_picture(command, page, is_new))
 

@@ -8,9 +8,9 @@ from tests.runs import file_size_limit
 
 def test_a_failed_write_leaves_the_last_checkpoint_and_no_litter(tmp_path):
     folder = tmp_path / "models"
-    good = write_checkpoint(folder, {"step": 1, "values": torch.ones(3)}, keep_others=False)
+    good = write_checkpoint(folder, {"step": 1, "values": torch.ones(3)})
     with file_size_limit(1_000_000), pytest.raises(UserError, match="Cannot write .*step-000000002.ckpt: File too"):
-        write_checkpoint(folder, {"step": 2, "values": torch.ones(1_000_000)}, keep_others=False)
+        write_checkpoint(folder, {"step": 2, "values": torch.ones(1_000_000)})
     assert set(tmp_path.rglob("*")) == {folder, good}
     assert torch.load(good, weights_only=True)["values"].tolist() == [1, 1, 1]
 
@@ -25,10 +25,8 @@ def test_a_file_keeps_its_old_content_until_the_new_is_whole(tmp_path):
     assert path.read_bytes() == b"new"
 
 
-def test_stray_files_are_neither_listed_nor_removed(tmp_path):
+def test_stray_files_are_not_listed(tmp_path):
     folder = tmp_path / "models"
-    write_checkpoint(folder, {"step": 9}, keep_others=False)
+    written = [write_checkpoint(folder, {"step": step}) for step in (9, 10)]
     (folder / "best.ckpt").touch()
-    newest = write_checkpoint(folder, {"step": 10}, keep_others=False)
-    assert list_checkpoints(folder) == [newest]
-    assert (folder / "best.ckpt").exists()
+    assert list_checkpoints(folder) == written

@@ -78,6 +78,14 @@ def test_load_dir_alone_repeats_an_unbroken_run(capture, finished, tmp_path, ste
     assert evaluate(resumed)["psnr"] == evaluate(finished)["psnr"]
 
 
+def test_a_run_that_died_is_scored_beside_stray_files(capture, tmp_path):
+    with at_step(7, lambda _: 1 / 0), pytest.raises(ZeroDivisionError):
+        train("toy", tmp_path, "--data", capture, "--steps-per-save", 3)
+    (run_folder(tmp_path) / "nerfstudio_models" / ".DS_Store").touch()
+    assert load(run_folder(tmp_path))["step"] == 6
+    assert evaluate(run_folder(tmp_path))["psnr"] > 5
+
+
 def test_a_signal_saves_a_paused_run(capture, tmp_path):
     def pause(trainer):
         trainer.training_state = "paused"
@@ -224,7 +232,7 @@ def raise_mid_step(trainer):
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
-    [(spoil_pixels, "NaN.*learning rate"), (spoil_update, "not finite"), (raise_mid_step, "empty")],
+    [(spoil_pixels, "NaN.*learning rate"), (spoil_update, "values turned NaN"), (raise_mid_step, "empty")],
 )
 def test_a_broken_state_never_replaces_a_good_checkpoint(capture, tmp_path, capsys, spoil, message):
     with at_step(10, spoil), pytest.raises(UserError, match=message):

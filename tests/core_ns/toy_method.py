@@ -18,9 +18,8 @@ from nerfstudio.engine.optimizers import AdamOptimizerConfig
 from nerfstudio.models.base_model import Model, ModelConfig
 from PIL import Image
 
-from core_ns.errors import UserError
 from core_ns.metrics import image_metrics, psnr
-from core_ns.pipeline import FastPipelineConfig
+from core_ns.pipeline import FastPipeline, FastPipelineConfig
 from core_ns.schedules import CosineScheduleConfig
 from core_ns.trainer import FastTrainerConfig
 
@@ -85,13 +84,6 @@ class ToyModel(Model):
         self.colours.data = torch.empty(state_dict[prefix + "colours"].shape)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
-    def finished_state_dict(self):
-        return {**self.state_dict(), "colours": self.colours.detach().half()}
-
-    def check_health(self):
-        if not self.colours.isfinite().all():
-            raise UserError("The colours are not finite.")
-
     def get_outputs(self, ray_bundle):
         return {"rgb": self.colours[torch.arange(len(ray_bundle)) % len(self.colours)]}
 
@@ -105,13 +97,18 @@ class ToyModel(Model):
         return image_metrics(outputs["rgb"], batch["image"]), {}
 
 
+class ToyPipeline(FastPipeline):
+    def finished_model_state(self):
+        return {**self.model.state_dict(), "colours": self.model.colours.detach().half()}
+
+
 def toy_config() -> FastTrainerConfig:
     config = FastTrainerConfig(
         method_name="toy",
         max_num_iterations=60,
         vis="tensorboard",
         pipeline=FastPipelineConfig(
-            datamanager=VanillaDataManagerConfig(_target=ToyDataManager), model=ToyModelConfig()
+            _target=ToyPipeline, datamanager=VanillaDataManagerConfig(_target=ToyDataManager), model=ToyModelConfig()
         ),
         optimizers={
             "colours": {"optimizer": AdamOptimizerConfig(lr=0.1), "scheduler": CosineScheduleConfig(warmup=0.1)}

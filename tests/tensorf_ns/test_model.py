@@ -6,6 +6,7 @@ from nerfstudio.model_components.renderers import background_color_override_cont
 
 from core_ns.errors import UserError
 from core_ns.kernels.launch import force_backend
+from tensorf_ns.growth import require_matter
 from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD
 from tests.tensorf_ns.wall import model_with_wall, rays_at_wall
 
@@ -86,8 +87,8 @@ def test_the_volumetric_sampler_says_why_it_cannot_run():
 
 def test_an_empty_field_is_unhealthy():
     model = model_with_wall(BOX)
-    model.check_health()
+    require_matter(model.field)
     model.field.density.table.data.zero_()
     model.field.refresh_occupancy()
     with pytest.raises(UserError, match="empty"):
-        model.check_health()
+        require_matter(model.field)

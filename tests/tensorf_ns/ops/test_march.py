@@ -2,11 +2,12 @@ import pytest
 import torch
 
 from tensorf_ns.occupancy import cell_counts, clearances
+from tensorf_ns.ops.follow import follow_rays
 from tensorf_ns.ops.grid import GridLayout
 from tensorf_ns.ops.march import StepRule, march, march_definition
 from tensorf_ns.ops.march_kernels import CELL, SLOTS
 from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD, Space
-from tests.backends import FUSED, IS_SIMULATED, run_on
+from tests.backends import FUSED, IS_SIMULATED, assert_matches_definition, run_on, with_slopes
 
 TURNED = (0.8, 0.6, 0, 0.1, -0.6, 0.8, 0, 0, 0, 0, 1.2, -0.1)
 SPACES = {
@@ -64,6 +65,16 @@ def test_samples_lie_on_their_rays_one_step_apart(space):
     gaps = (points.diff(dim=0) * (points.new_tensor(LAYOUT.size) - 1)).norm(dim=1)[samples.rays.diff() == 0]
     assert gaps.median() == pytest.approx(0.7, abs=0.01)
     assert gaps.max() < (1.5 if space.kind == CONTRACT else 0.71)
+
+
+@each_space
+def test_samples_follow_their_rays(space):
+    def compute():
+        arguments = scene(space, StepRule(4.0, 0.0, 1e-3, -1e4))
+        samples, rays = march_definition(*arguments), [part.requires_grad_() for part in arguments[5:7]]
+        return with_slopes([follow_rays(samples, space, *rays)], rays)
+
+    assert assert_matches_definition(compute)[1].any()
 
 
 @pytest.mark.skipif(IS_SIMULATED, reason="needs many rays")
