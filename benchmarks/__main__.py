@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from datetime import datetime
 from pathlib import Path
 
 import tyro
 
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, EXTRA_METHODS
 from benchmarks.measure import Bench, time_stock_step
 from benchmarks.process import CannotMeasure
 from benchmarks.report import markdown_table
@@ -25,7 +26,7 @@ def main(
 
     Args:
         data: The folder that holds the scenes, each under its name.
-        only: The cases to run, in this order. By default all, which takes about two hours on two cores.
+        only: The cases to run, in this order. By default all, which takes about four hours on two cores.
         output_dir: Where results.json, the runs and their logs go.
         stock_step_seconds: Scale the budgets by this step time of the built-in tensorf, instead of measuring it.
     """
@@ -45,6 +46,8 @@ def main(
     for name in only or CASES:
         print(f"Measuring {name}, with logs in {folder / name}", file=sys.stderr)
         (folder / name).mkdir(parents=True)
+        # Only that peer's own commands may pay for importing it.
+        os.environ["NERFSTUDIO_METHOD_CONFIGS"] = EXTRA_METHODS.get(getattr(CASES[name], "method", ""), "")
         try:
             figures = bench.measure(CASES[name], folder / name)
         except CannotMeasure as error:

@@ -6,16 +6,28 @@ import json
 import re
 import sys
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from benchmarks.blender import link_copies, write_camera_path
-from benchmarks.cases import CASES, REFERENCE_STEP_SECONDS, Case, ImportCost, Peer, Rendering, Scaling, Training
+from benchmarks.camera_noise import camera_errors, write_noisy_capture
+from benchmarks.cases import (
+    CASES,
+    REFERENCE_STEP_SECONDS,
+    Case,
+    ImportCost,
+    Peer,
+    Refinement,
+    Rendering,
+    Scaling,
+    Training,
+)
 from benchmarks.process import CannotMeasure, Usage, run_measured, tool
 
 Figures = dict[str, Any]
 
+SCORES = ("psnr", "psnr_refined", "ssim", "lpips")
 CALIBRATION_STEPS = 7
 # A run compiles all its kernels before its first step, so after this the timed one finds them cached.
 WARM_UP_STEPS = 1
@@ -34,11 +46,14 @@ class Bench:
     stock_step_seconds: float
     results: dict[str, Figures]
     """The latest result of each case, which later cases build on."""
+    _warmed_up: set[str] = field(default_factory=set)
 
     def measure(self, case: Case, folder: Path) -> Figures:
         match case:
             case Training():
                 return self._training(case, folder)
+            case Refinement():
+                return self._refinement(case, folder)
             case Peer():
                 return self._peer(case, folder)
             case Rendering():
@@ -51,23 +66,43 @@ class Bench:
     def _budget(self, seconds: float) -> float:
         return seconds * self.stock_step_seconds / REFERENCE_STEP_SECONDS
 
-    def _training(self, case: Training, folder: Path) -> Figures:
-        scene = self.data / case.scene
-        _train(folder / "warm-up", case.method, scene, WARM_UP_STEPS, case.flags)
+    def _warm_up(self, method: str, scene: Path, folder: Path) -> None:
+        if method not in self._warmed_up:
+            _train(folder / "warm-up", method, scene, WARM_UP_STEPS)
+            self._warmed_up.add(method)
+
+    def _trained_and_scored(self, case: Training | Refinement, scene: Path, folder: Path) -> Figures:
+        self._warm_up(case.method, scene, folder)
         run, usage = _train(folder, case.method, scene, case.steps, case.flags)
         scores = folder / "scores.json"
         run_measured(folder / "eval.log", tool("ns-eval"), "--load-config", run / "config.yml", "--output-path", scores)
         evaluation = json.loads(scores.read_text())
         return {
             "run": str(run),
-            **{name: score for name, score in evaluation["results"].items() if name in ("psnr", "ssim", "lpips")},
+            **{name: score for name, score in evaluation["results"].items() if name in SCORES},
             **asdict(usage),
             "checkpoint_mb": Path(evaluation["checkpoint"]).stat().st_size / 1e6,
-            "psnr_target": case.psnr,
             "seconds_target": self._budget(60 * case.minutes),
-            "memory_gb_target": case.memory_gb,
-            "checkpoint_mb_target": case.checkpoint_mb,
         }
+
+    def _training(self, case: Training, folder: Path) -> Figures:
+        targets = {"psnr": case.psnr, "memory_gb": case.memory_gb, "checkpoint_mb": case.checkpoint_mb}
+        return self._trained_and_scored(case, self.data / case.scene, folder) | _as_targets(targets)
+
+    def _refinement(self, case: Refinement, folder: Path) -> Figures:
+        scene = self.data / case.scene
+        capture = write_noisy_capture(folder / "capture", scene, case.noise) if case.noise else scene
+        figures = self._trained_and_scored(case, capture, folder)
+        config, exported = Path(figures["run"]) / "config.yml", folder / "cameras"
+        run_measured(
+            folder / "export.log", tool("ns-camp"), "cameras", "--load-config", config, "--output-dir", exported
+        )
+        relative = {
+            name: self.results[other][figure] + margin
+            for name, (other, figure, margin) in case.margins.items()
+            if other in self.results
+        }
+        return figures | camera_errors(exported / "transforms.json", scene) | _as_targets(case.targets | relative)
 
     def _peer(self, case: Peer, folder: Path) -> Figures:
         ours = _training_case(case.beside)
@@ -100,7 +135,7 @@ class Bench:
 
     def _scaling(self, case: Scaling, folder: Path) -> Figures:
         image_gb, memory_gb, step_ms = [], [], []
-        _train(folder / "warm-up", case.method, self.data / case.scene, WARM_UP_STEPS)
+        self._warm_up(case.method, self.data / case.scene, folder)
         for copies in (1, case.copies):
             part = folder / f"copies-{copies}"
             image_gb.append(link_copies(part / "capture", self.data / case.scene, copies) / 1e9)
@@ -123,6 +158,10 @@ class Bench:
             "seconds_target": self._budget(case.seconds),
             "note": f"added to the {without:.1f} s of ns-train --help, best of {case.repeats}",
         }
+
+
+def _as_targets(targets: Figures) -> Figures:
+    return {f"{name}_target": value for name, value in targets.items()}
 
 
 def _training_case(name: str) -> Training:

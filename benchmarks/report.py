@@ -7,6 +7,10 @@ from typing import Any
 # Each figure's heading and format.
 COLUMNS = {
     "psnr": ("PSNR, dB", ".2f"),
+    "psnr_refined": ("refined, dB", ".2f"),
+    "rotation_degrees": ("rotation, degrees", ".3f"),
+    "position": ("position", ".4f"),
+    "focal_pixels": ("focal length, px", ".1f"),
     "ssim": ("SSIM", ".3f"),
     "lpips": ("LPIPS", ".3f"),
     "seconds": ("time, s", ".3g"),
@@ -35,5 +39,5 @@ def _cell(result: dict[str, Any], figure: str) -> str:
 
     if target is None:
         return show(value)
-    met = value >= target if figure == "psnr" else value <= target
+    met = value >= target if figure.startswith("psnr") else value <= target
     return f"{show(value)} ({show(target)}{'' if met else ', **missed**'})"

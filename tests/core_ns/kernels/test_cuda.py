@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 import torch
 
-import tensorf_ns.method  # noqa: F401 (imports every kernel)
+import camp_ns.method  # noqa: F401 (imports every kernel)
 from core_ns.kernels import launch
 
 pytest.importorskip("numba_cuda")

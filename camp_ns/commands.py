@@ -1,0 +1,21 @@
+"""The command `ns-camp`."""
+
+from pathlib import Path
+
+import tyro
+
+
+def cameras(load_config: Path, output_dir: Path) -> None:
+    """Write the refined cameras as a capture that any method accepts, with seed points and a plot of the changes.
+
+    Args:
+        load_config: The config.yml of a run of tensorf-camp or nerfacto-camp.
+        output_dir: Where transforms.json, seed_points.ply and camera_changes.png go.
+    """
+    from camp_ns.export import export_cameras  # so that --help need not wait for nerfstudio
+
+    export_cameras(load_config, output_dir)
+
+
+def entrypoint() -> None:
+    tyro.extras.subcommand_cli_from_dict({"cameras": cameras})

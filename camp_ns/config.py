@@ -1,0 +1,51 @@
+"""The settings of the camera optimizer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import tyro
+from nerfstudio.cameras.camera_optimizers import CameraOptimizerConfig
+
+from core_ns.ranges import within
+from core_ns.schedules import AdamConfig, GeometricScheduleConfig
+
+
+def _optimizer_class() -> type:
+    from camp_ns.optimizer import CampOptimizer  # which imports this module
+
+    return CampOptimizer
+
+
+@dataclass
+class CampOptimizerConfig(CameraOptimizerConfig):
+    """Refines poses and lenses. Settings left at None follow the kind of capture."""
+
+    _target: type = field(default_factory=_optimizer_class)
+    parameterisation: Literal["se3", "se3-focal", "focal-pose"] | None = None
+    """The pose alone, or with the focal length. By default focal-pose for cut-outs, and se3-focal for photos."""
+    principal_point: bool | None = None
+    """Also refine the principal point. By default for photos."""
+    distortion: bool | None = None
+    """Also refine the radial distortion k1 and k2. By default for photos."""
+    share_lens: Literal["same", "each", "all"] = "same"
+    """Images that start with the same intrinsics share a lens, or each has its own, or all of one size share one."""
+    preconditioner: Literal["full", "diagonal", "none"] = "full"
+    """Whether to untangle and rescale the parameters by their effect on the image, only rescale them, or neither."""
+    damping: float = within(0.01, 0, 100)
+    """Added to the preconditioner's diagonal, as a share of it. More holds back changes that the image hardly shows."""
+    anchoring: float = within(0.1, 0, 1)
+    """The pull, as a share of the rate, that takes back corrections of under a pixel or so."""
+    blur: float = within(0.0, 0, 1)
+    """Blur at the start of the run, in image sides, for fields that do not grow from coarse to fine themselves."""
+
+    # The stock optimizer's settings would do nothing here, so they get no flags.
+    mode: tyro.conf.Suppress[Literal["off"]] = "off"
+    trans_l2_penalty: tyro.conf.Suppress[float] = 0.0
+    rot_l2_penalty: tyro.conf.Suppress[float] = 0.0
+
+
+def camera_optimizer_group() -> dict[str, Any]:
+    """The entry `camera_opt` of a method's optimizers. The rate is in image sides, whatever the scene's units."""
+    return {"optimizer": AdamConfig(lr=2e-3, eps=1e-15), "scheduler": GeometricScheduleConfig(warmup=0.02, final=0.005)}

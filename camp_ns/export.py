@@ -1,0 +1,119 @@
+"""Writes a run's refined cameras as a capture, in the input's frame, scale and resolution."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+from nerfstudio.cameras.cameras import CameraType
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from torch import Tensor
+from trimesh import PointCloud
+
+from camp_ns.pipeline import CampPipeline
+from camp_ns.plot import plot_changes
+from camp_ns.review import ReviewedView, review_views
+from core_ns.capture.lens import DISTORTION_KEYS
+from core_ns.checkpoint import atomic_write
+from core_ns.errors import UserError
+from core_ns.progress import say
+from core_ns.runs import open_run
+
+TRANSFORMS, POINTS, PLOT = "transforms.json", "seed_points.ply", "camera_changes.png"
+
+_SIGNATURE = "ns-camp cameras"
+_MODEL_NAMES = {
+    CameraType.PERSPECTIVE.value: "OPENCV",
+    CameraType.FISHEYE.value: "OPENCV_FISHEYE",
+    CameraType.EQUIRECTANGULAR.value: "EQUIRECTANGULAR",
+}
+
+
+def export_cameras(config_path: Path, folder: Path) -> None:
+    pipeline = open_run(config_path)
+    if not isinstance(pipeline, CampPipeline):
+        raise UserError(f"The run of {config_path} refined no cameras. Train with tensorf-camp or nerfacto-camp.")
+    datamanager = pipeline.datamanager
+    _require_no_capture(folder, datamanager.dataparser.config.data)
+    splits = {"train": datamanager.train_dataset} | {
+        name: datamanager.held_out_dataset(name) for name in ("val", "test")
+    }
+    outputs = datamanager.train_dataparser_outputs
+
+    def write(name: str) -> Any:
+        return atomic_write(folder / name, scratch=folder / f"{name}.partial")
+
+    # Opened first, so that a folder that cannot be written is refused before the work.
+    with write(TRANSFORMS) as transforms:
+        views = review_views(pipeline, list(splits.values()))
+        content = _shared_keys(outputs) | {"frames": [_frame(view) for view in views]}
+        for name, dataset in splits.items():
+            content[f"{name}_filenames"] = [str(path.absolute()) for path in dataset.image_filenames]
+        with write(POINTS) as file:
+            _write_points([view for view in views if not view.fits_badly], outputs, file)
+        with write(PLOT) as file:
+            plot_changes(views, outputs.dataparser_scale, file)
+        transforms.write(json.dumps(content, indent=1).encode())
+
+    say(f"Wrote {len(views)} cameras to {folder / TRANSFORMS}, with {POINTS} and {PLOT}")
+    for view in sorted((view for view in views if view.fits_badly), key=lambda view: view.psnr):
+        say(f"Fits badly, at {view.psnr:.1f} dB: {view.image}")
+
+
+def _require_no_capture(folder: Path, capture: Path) -> None:
+    """Only an earlier export may be replaced, and not the one that this run was trained on."""
+    holds_capture = folder.resolve() in (capture.resolve(), capture.resolve().parent if capture.is_file() else None)
+    target = folder / TRANSFORMS
+    if holds_capture or (target.is_file() and _SIGNATURE.encode() not in target.read_bytes()):
+        raise UserError(f"{folder} holds a capture, which the export would replace. Choose another --output-dir.")
+
+
+def _shared_keys(outputs: DataparserOutputs) -> dict[str, Any]:
+    cameras = outputs.cameras
+    keys: dict[str, Any] = {
+        "written_by": _SIGNATURE,
+        # nerfstudio reads one model for all frames.
+        "camera_model": _MODEL_NAMES[int(cameras.camera_type.mode(0).values)],
+        "ply_file_path": POINTS,
+    }
+    if radius := (cameras.metadata or {}).get("fisheye_crop_radius"):
+        keys["fisheye_crop_radius"] = radius
+    if outputs.metadata.get("depth_filenames"):
+        keys["integer_depth_scale"] = outputs.metadata["depth_unit_scale_factor"]
+    return keys
+
+
+def _frame(view: ReviewedView) -> dict[str, Any]:
+    outputs, camera = view.dataset._dataparser_outputs, view.refined
+    width, height = int(outputs.cameras.width[view.index]), int(outputs.cameras.height[view.index])
+    across, down = width / int(camera.width), height / int(camera.height)
+    assert camera.distortion_params is not None
+    frame = {
+        "file_path": str(view.image),
+        "transform_matrix": [*_in_input_frame(camera.camera_to_worlds, outputs)[0].tolist(), [0, 0, 0, 1]],
+        "camera_model": _MODEL_NAMES[int(camera.camera_type)],
+        **{"w": width, "fl_x": across * float(camera.fx), "cx": across * float(camera.cx)},
+        **{"h": height, "fl_y": down * float(camera.fy), "cy": down * float(camera.cy)},
+        **dict(zip(DISTORTION_KEYS, camera.distortion_params[0].tolist(), strict=True)),
+        "psnr": round(view.psnr, 2),
+    }
+    for key, paths in (
+        ("mask_path", outputs.mask_filenames),
+        ("depth_file_path", outputs.metadata.get("depth_filenames")),
+    ):
+        if paths and paths[view.index]:
+            frame[key] = str(paths[view.index].absolute())
+    return frame
+
+
+def _in_input_frame(poses: Tensor, outputs: DataparserOutputs) -> Tensor:
+    return outputs.transform_poses_to_original_space(poses, "opengl")
+
+
+def _write_points(views: list[ReviewedView], outputs: DataparserOutputs, file: IO[bytes]) -> None:
+    points = torch.cat([view.points for view in views])
+    colours = torch.cat([view.colours for view in views]).mul(255).round().byte()
+    positions = _in_input_frame(torch.nn.functional.pad(points[:, :, None], (3, 0)), outputs)[:, :, 3]
+    PointCloud(positions.numpy(), colours.numpy()).export(file, "ply")

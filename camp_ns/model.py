@@ -1,0 +1,41 @@
+"""Gives any ray-based model the camera optimizer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes, TrainingCallbackLocation
+from nerfstudio.models.base_model import Model
+from torch import Tensor, nn
+
+from camp_ns.optimizer import CampOptimizer
+
+
+class CampModel(Model):
+    """List it before a model's own class. The config needs a field `camera_optimizer: CampOptimizerConfig`."""
+
+    config: Any
+    camera_optimizer: CampOptimizer
+
+    def populate_modules(self) -> None:
+        super().populate_modules()
+        self.camera_optimizer = self.config.camera_optimizer.setup(num_cameras=self.num_train_data, device="cpu")
+
+    def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
+        groups = super().get_param_groups()  # type: ignore[safe-super]
+        self.camera_optimizer.get_param_groups(groups)
+        return groups
+
+    def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
+        assert attributes.trainer is not None and attributes.optimizers is not None
+        planned_steps = attributes.trainer.config.max_num_iterations
+        adam, cameras = attributes.optimizers.optimizers["camera_opt"], self.camera_optimizer
+        adam.register_step_post_hook(lambda *_: cameras.after_step(adam.param_groups[0]["lr"]))
+        before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
+        blur = TrainingCallback([before], lambda step: cameras.before_step(step / planned_steps))
+        return [*super().get_training_callbacks(attributes), blur]
+
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
+        return super().get_outputs_for_camera(self.camera_optimizer.refined(camera), obb_box)

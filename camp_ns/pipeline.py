@@ -1,0 +1,100 @@
+"""Hands the cameras to the optimizer, and scores held-out views both before and after fitting their cameras."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.cameras.rays import RayBundle
+from torch import Tensor
+
+from camp_ns.fitting import CameraFit
+from camp_ns.frustum import pivot_depths
+from camp_ns.model import CampModel
+from core_ns.datamanager import FastDataManager, FastDataManagerConfig
+from core_ns.kernels.launch import compile_kernels
+from core_ns.pipeline import FastPipeline, FastPipelineConfig
+from core_ns.rays import PixelRays
+
+_SCORES = ("psnr", "ssim", "lpips")
+
+
+@dataclass
+class CampPipelineConfig(FastPipelineConfig):
+    """The capture, and a model whose cameras are refined."""
+
+    _target: type = field(default_factory=lambda: CampPipeline)
+    datamanager: FastDataManagerConfig = field(default_factory=FastDataManagerConfig)
+
+
+class CampPipeline(FastPipeline):
+    """For a `CampModel`. List it before a pipeline class of the model's own, if there is one."""
+
+    datamanager: FastDataManager
+    model: CampModel
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        compile_kernels(self.device)
+        optimizer, dataset = self.model.camera_optimizer, self.datamanager.train_dataset
+        optimizer.attach(dataset.cameras, dataset.has_alpha)
+        if self.test_mode == "val":  # the other modes only ever load a checkpoint
+            self.datamanager.train_batches()  # refuses broken cameras
+            optimizer.precondition(dataset.scene_box.aabb)
+        self.datamanager.refine_rays = optimizer.apply_to_raybundle
+
+    def render_pixels(self, rays: PixelRays, table: Tensor, places: Tensor) -> tuple[dict[str, Tensor], RayBundle]:
+        """The model's outputs [R, ...] and the rays at rows and columns [R, 2] of one camera."""
+        bundle = rays(torch.nn.functional.pad(places, (1, 0)), table)
+        outputs = self.model.get_outputs_for_camera_ray_bundle(bundle.reshape((len(places), 1)))
+        return {name: values[:, 0] for name, values in outputs.items()}, bundle
+
+    @torch.no_grad()
+    def fitted(self, camera: Cameras, batch: dict[str, Any]) -> Cameras:
+        """A dataset's camera [1], fitted to its photo against the frozen field."""
+        optimizer, photo = self.model.camera_optimizer, batch["image"].to(self.device)
+        rays = PixelRays(optimizer.refined(camera))
+
+        depth = pivot_depths(rays.table, self.model.scene_box.aabb.to(photo))
+
+        def render(table: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+            outputs, bundle = self.render_pixels(rays, table, places)
+            # Empty pixels matter only beside an outline, which moves as the subject does.
+            distances = torch.where(outputs["accumulation"] > 0.5, outputs["depth"], depth)
+            return outputs["rgb"], bundle.origins + distances * bundle.directions
+
+        mask = batch["mask"].to(photo) if "mask" in batch else torch.ones_like(photo[..., :1])
+        fit = CameraFit(render, photo, mask, optimizer.kind, depth, optimizer.free_residuals(rays.table)[0])
+        return rays.cameras_from(fit.solve(rays.table))
+
+    def get_average_image_metrics(
+        self,
+        data_loader: Any,
+        image_prefix: str,
+        step: int | None = None,
+        output_path: Path | None = None,
+        get_std: bool = False,
+    ) -> dict[str, float]:
+        score = super().get_average_image_metrics
+        metrics = score(data_loader, image_prefix, step, output_path, get_std)
+        refined = score(_FittedViews(self, data_loader), f"{image_prefix}_refined", step, output_path, get_std)
+        for name, value in refined.items():
+            if (plain := name.removesuffix("_std")) in _SCORES:
+                metrics[name.replace(plain, f"{plain}_refined")] = value
+        return metrics
+
+
+@dataclass
+class _FittedViews:
+    pipeline: CampPipeline
+    views: Any
+
+    def __len__(self) -> int:
+        return len(self.views)
+
+    def __iter__(self) -> Iterator[tuple[Cameras, dict[str, Any]]]:
+        return ((self.pipeline.fitted(camera, batch), batch) for camera, batch in self.views)

@@ -1,0 +1,173 @@
+"""CamP through nerfstudio's commands and ours, on the demo scene with spoilt cameras."""
+
+import json
+import shutil
+import signal
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+import torch
+from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from nerfstudio.scripts.render import DatasetRender
+from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
+from PIL import Image
+
+from benchmarks.camera_noise import Noise, camera_errors, write_noisy_capture
+from camp_ns.commands import cameras as export_cameras
+from core_ns.demo.scene import DemoScene
+from core_ns.errors import UserError
+from core_ns.metrics import psnr
+from core_ns.runs import open_run
+from tests.commands.browser import viewer_page
+from tests.commands.plan import SMALL_MODEL
+from tests.commands.processes import started
+from tests.runs import at_step, evaluate, model_tensors, run_folder, train
+
+BAD_VIEW = 5
+
+
+@pytest.fixture(scope="module")
+def noisy(capture, tmp_path_factory):
+    """Every training camera is a few pixels out, and one shows the far side of the scene."""
+    folder = write_noisy_capture(tmp_path_factory.mktemp("noisy"), capture, Noise(0.15, 0.15, 0.02, 0.05))
+    content = json.loads((folder / "transforms.json").read_text())
+    frame = content["frames"][BAD_VIEW]
+    frame["transform_matrix"] = (np.diag([-1, -1, 1, 1]) @ frame["transform_matrix"]).tolist()
+    (folder / "transforms.json").write_text(json.dumps(content))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(noisy, tmp_path_factory):
+    return train(
+        "tensorf-camp", tmp_path_factory.mktemp("camp"), "--data", noisy, "--max-num-iterations", 800, *SMALL_MODEL
+    )
+
+
+@pytest.fixture(scope="module")
+def exported(run, tmp_path_factory):
+    """The real command's folder and output, on a copy of the run in another place."""
+    folder = tmp_path_factory.mktemp("export")
+    shutil.copytree(run, folder / "moved")
+    with started(folder, "ns-camp", "cameras", "--load-config", "moved/config.yml", "--output-dir", "out") as command:
+        assert command.exit_status() == 0, command.output
+    return folder / "out", command.output
+
+
+def test_the_cameras_recover_and_the_one_that_cannot_is_named(capture, noisy, exported):
+    folder, output = exported
+    before, after = (camera_errors(each / "transforms.json", capture, [BAD_VIEW]) for each in (noisy, folder))
+    assert after["rotation_degrees"] < before["rotation_degrees"] / 2
+    assert [line.rpartition("/")[2] for line in output.splitlines() if "Fits badly" in line] == [f"r_{BAD_VIEW}.png"]
+    assert np.asarray(Image.open(folder / "camera_changes.png")).std() > 10
+
+
+def test_stock_methods_get_the_training_rays_and_seed_points_from_the_export(run, exported):
+    parser = NerfstudioDataParserConfig(
+        data=exported[0], orientation_method="none", center_method="none", auto_scale_poses=False, load_3D_points=True
+    ).setup()
+    stock, datamanager = parser.get_dataparser_outputs("train"), open_run(run / "config.yml").datamanager
+    ours, (rays, batch) = datamanager.train_dataparser_outputs, datamanager.next_train(0)
+    order = torch.tensor([stock.image_filenames.index(path) for path in ours.image_filenames])
+    assert parser.get_dataparser_outputs("test").image_filenames == datamanager.eval_dataset.image_filenames
+
+    expected = stock.cameras.generate_rays(order[batch["indices"][:, :1]], batch["indices"][:, 1:] + 0.5)
+    turn, shift = ours.dataparser_transform.float().split([3, 1], dim=1)
+    torch.testing.assert_close(ours.dataparser_scale * (expected.origins @ turn.T + shift.T), rays.origins)
+    torch.testing.assert_close(expected.directions @ turn.T, rays.directions)
+    distances = DemoScene("orbit").signed_distance(stock.metadata["points3D_xyz"].numpy())
+    assert len(distances) > 5000 and np.median(np.abs(distances)) < 0.08
+
+
+def test_eval_scores_held_out_views_before_and_after_fitting_their_cameras(run):
+    scores = evaluate(run)
+    assert scores["psnr_refined"] > max(scores["psnr"], 23)
+    assert scores["ssim_refined"] > scores["ssim"]
+
+
+def test_a_held_out_camera_is_fitted_from_far_out(run):
+    pipeline = open_run(run / "config.yml")
+    dataset = pipeline.datamanager.eval_dataset
+    camera, batch = dataset.cameras[:1], dataset[0]
+
+    def score(camera):
+        return psnr(pipeline.model.get_outputs_for_camera(camera)["rgb"], batch["image"])
+
+    best = score(pipeline.fitted(camera, batch))
+    camera.camera_to_worlds = camera.camera_to_worlds + torch.tensor([0, 0, 0, 0.1])
+    assert score(camera) < best - 4
+    assert score(pipeline.fitted(camera, batch)) > best - 0.3
+
+
+def test_training_views_are_rendered_from_their_refined_cameras(run, tmp_path):
+    names = ["rgb", "gt-rgb"]
+    DatasetRender(run / "config.yml", tmp_path, "png", split="train", rendered_output_names=names).main()
+    pictures = (sorted((tmp_path / "train" / name).iterdir()) for name in names)
+    drawn, truth = ([torch.tensor(np.asarray(Image.open(path)) / 255) for path in paths] for paths in pictures)
+    assert np.median([psnr(*pair) for pair in zip(drawn, truth, strict=True)]) > 25
+
+
+def test_an_export_never_replaces_a_capture_and_needs_refined_cameras(run, noisy, trained, tmp_path):
+    (tmp_path / "transforms.json").write_text("{}")
+    for folder in (noisy, tmp_path):
+        with pytest.raises(UserError, match="holds a capture"):
+            export_cameras(run / "config.yml", folder)
+    with pytest.raises(UserError, match="refined no cameras"):
+        export_cameras(trained / "config.yml", tmp_path / "out")
+    with pytest.raises(UserError, match="no run at"):
+        export_cameras(tmp_path / "config.yml", tmp_path / "out")
+
+
+def test_a_resumed_run_keeps_its_corrections(noisy, tmp_path):
+    flags = ("--data", noisy, "--max-num-iterations", 80, *SMALL_MODEL)
+    unbroken = model_tensors(train("tensorf-camp", tmp_path / "whole", *flags))
+    with at_step(40, lambda _: signal.raise_signal(signal.SIGTERM)), pytest.raises(SystemExit):
+        train("tensorf-camp", tmp_path / "half", *flags)
+    resumed = model_tensors(train("tensorf-camp", tmp_path / "rest", "--load-dir", run_folder(tmp_path / "half")))
+    name = "_model.camera_optimizer.latents"
+    assert unbroken[name].abs().max() > 1e-3 and torch.equal(resumed[name], unbroken[name])
+
+
+def test_the_viewers_frustums_follow_the_refinement(noisy, tmp_path):
+    trainers = []
+
+    def connect(trainer):
+        trainers.append(trainer)
+        server = trainer.viewer_state.viser_server
+        stack.callback(server.stop)
+        stack.enter_context(viewer_page(f"http://127.0.0.1:{server.get_port()}"))
+
+    viewer = ("--vis", "viewer", "--viewer.quit-on-train-completion", True)
+    with ExitStack() as stack, at_step(150, connect):
+        train("tensorf-camp", tmp_path, "--data", noisy, "--max-num-iterations", 200, *SMALL_MODEL, *viewer)
+        handles = trainers[0].viewer_state.camera_handles
+        drawn = torch.tensor(np.array([handles[index].position for index in sorted(handles)]))
+    pipeline = trainers[0].pipeline
+    cameras, optimizer = pipeline.datamanager.train_dataset.cameras, pipeline.model.camera_optimizer
+    refined = torch.cat([optimizer.apply_to_camera(cameras[i : i + 1]) for i in range(len(cameras))])[:, :, 3]
+    moves = (refined - cameras.camera_to_worlds[:, :, 3]).norm(dim=1)
+    assert (drawn / VISER_NERFSTUDIO_SCALE_RATIO - refined).norm(dim=1).mean() < 0.1 * moves.mean()
+
+
+def test_ns_export_cameras_gives_refined_poses_and_takes_blender_data(run, trained, tmp_path):
+    from nerfstudio.scripts.exporter import ExportCameraPoses  # slow to import
+
+    def exported_poses(folder):
+        ExportCameraPoses(folder / "config.yml", tmp_path).main()
+        return torch.tensor(
+            [frame["transform"] for frame in json.loads((tmp_path / "transforms_train.json").read_text())]
+        )
+
+    assert exported_poses(trained).shape == (24, 3, 4)
+    rays, batch = open_run(run / "config.yml").datamanager.next_train(0)
+    torch.testing.assert_close(exported_poses(run)[batch["indices"][:, 0], :, 3], rays.origins)
+
+
+def test_nerfacto_camp_trains_offline_and_its_cameras_move(noisy, tmp_path):
+    small = {"log2-hashmap-size": 10, "num-nerf-samples-per-ray": 4, "num-proposal-iterations": 1}
+    flags = [word for name, value in small.items() for word in (f"--pipeline.model.{name}", value)]
+    flags += ["--pipeline.datamanager.train-num-rays-per-batch", 64, "--max-num-iterations", 4]
+    run = train("nerfacto-camp", tmp_path, "--data", noisy, *flags)
+    assert not [name for name in model_tensors(run) if "lpips" in name]
+    assert open_run(run / "config.yml").model.camera_optimizer.latents.abs().max() > 0
