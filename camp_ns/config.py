@@ -8,6 +8,9 @@ from typing import Any, Literal
 import tyro
 from nerfstudio.cameras.camera_optimizers import CameraOptimizerConfig
 
+from camp_ns.lenses import Sharing
+from camp_ns.parameterisations import Parameterisation
+from camp_ns.preconditioner import Preconditioning
 from core_ns.ranges import within
 from core_ns.schedules import AdamConfig, GeometricScheduleConfig
 
@@ -23,15 +26,15 @@ class CampOptimizerConfig(CameraOptimizerConfig):
     """Refines poses and lenses. Settings left at None follow the kind of capture."""
 
     _target: type = field(default_factory=_optimizer_class)
-    parameterisation: Literal["se3", "se3-focal", "focal-pose"] | None = None
+    parameterisation: Parameterisation | None = None
     """The pose alone, or with the focal length. By default focal-pose for cut-outs, and se3-focal for photos."""
     principal_point: bool | None = None
     """Also refine the principal point. By default for photos."""
     distortion: bool | None = None
     """Also refine the radial distortion k1 and k2. By default for photos."""
-    share_lens: Literal["same", "each", "all"] = "same"
+    share_lens: Sharing = "same"
     """Images that start with the same intrinsics share a lens, or each has its own, or all of one size share one."""
-    preconditioner: Literal["full", "diagonal", "none"] = "full"
+    preconditioner: Preconditioning = "full"
     """Whether to untangle and rescale the parameters by their effect on the image, only rescale them, or neither."""
     damping: float = within(0.01, 0, 100)
     """Added to the preconditioner's diagonal, as a share of it. More holds back changes that the image hardly shows."""

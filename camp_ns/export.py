@@ -9,6 +9,7 @@ from typing import IO, Any
 import torch
 from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from PIL import Image
 from torch import Tensor
 from trimesh import PointCloud
 
@@ -22,6 +23,7 @@ from core_ns.progress import say
 from core_ns.runs import open_run
 
 TRANSFORMS, POINTS, PLOT = "transforms.json", "seed_points.ply", "camera_changes.png"
+MASKS = "refined_masks"
 
 _SIGNATURE = "ns-camp cameras"
 _MODEL_NAMES = {
@@ -48,7 +50,15 @@ def export_cameras(config_path: Path, folder: Path) -> None:
     # Opened first, so that a folder that cannot be written is refused before the work.
     with write(TRANSFORMS) as transforms:
         views = review_views(pipeline, list(splits.values()))
-        content = _shared_keys(outputs) | {"frames": [_frame(view) for view in views]}
+        # nerfstudio takes masks and depth files for all frames or for none.
+        with_depth = all(all(each.metadata.get("depth_filenames") or [None]) for each in splits.values())
+        frames = [_frame(view, with_depth) for view in views]
+        if any(dataset.has_masks for dataset in splits.values()):
+            for number, (view, frame) in enumerate(zip(views, frames, strict=True)):
+                frame["mask_path"] = f"{MASKS}/{number:05d}.png"
+                with write(frame["mask_path"]) as file:
+                    _mask(view, (frame["w"], frame["h"])).save(file, "png")
+        content = _shared_keys(outputs) | {"frames": frames}
         for name, dataset in splits.items():
             content[f"{name}_filenames"] = [str(path.absolute()) for path in dataset.image_filenames]
         with write(POINTS) as file:
@@ -78,14 +88,12 @@ def _shared_keys(outputs: DataparserOutputs) -> dict[str, Any]:
         "camera_model": _MODEL_NAMES[int(cameras.camera_type.mode(0).values)],
         "ply_file_path": POINTS,
     }
-    if radius := (cameras.metadata or {}).get("fisheye_crop_radius"):
-        keys["fisheye_crop_radius"] = radius
     if outputs.metadata.get("depth_filenames"):
         keys["integer_depth_scale"] = outputs.metadata["depth_unit_scale_factor"]
     return keys
 
 
-def _frame(view: ReviewedView) -> dict[str, Any]:
+def _frame(view: ReviewedView, with_depth: bool) -> dict[str, Any]:
     outputs, camera = view.dataset._dataparser_outputs, view.refined
     width, height = int(outputs.cameras.width[view.index]), int(outputs.cameras.height[view.index])
     across, down = width / int(camera.width), height / int(camera.height)
@@ -99,13 +107,15 @@ def _frame(view: ReviewedView) -> dict[str, Any]:
         **dict(zip(DISTORTION_KEYS, camera.distortion_params[0].tolist(), strict=True)),
         "psnr": round(view.psnr, 2),
     }
-    for key, paths in (
-        ("mask_path", outputs.mask_filenames),
-        ("depth_file_path", outputs.metadata.get("depth_filenames")),
-    ):
-        if paths and paths[view.index]:
-            frame[key] = str(paths[view.index].absolute())
+    if with_depth:
+        frame["depth_file_path"] = str(outputs.metadata["depth_filenames"][view.index].absolute())
     return frame
+
+
+def _mask(view: ReviewedView, size: tuple[int, int]) -> Image.Image:
+    """With one channel and the size of the photo, as nerfstudio needs it."""
+    mask = view.dataset.get_numpy_mask(view.index)
+    return (Image.new("1", size, 1) if mask is None else Image.fromarray(mask).resize(size)).convert("L")
 
 
 def _in_input_frame(poses: Tensor, outputs: DataparserOutputs) -> Tensor:

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from core_ns.kernels.directions import LENS
+from camp_ns.parameterisations import split_poses
+from core_ns.kernels.directions import EQUIRECTANGULAR, TYPE
 from core_ns.rays import PixelRays
 
 POINTS = 256
@@ -15,7 +16,7 @@ _DEPTH_RATIOS = {True: 1.2, False: 2.0}
 
 def pivot_depths(table: Tensor, box: Tensor) -> Tensor:
     """The depth [N] of each camera's subject, from the corners [2, 3] of the box that holds it."""
-    positions = table[:, :LENS].view(-1, 3, 4)[:, :, 3]
+    positions = split_poses(table)[1]
     return (positions - box.mean(0)).norm(dim=1).clamp(min=_NEAREST_PIVOT * float(box.diff(dim=0).max()) / 2)
 
 
@@ -23,7 +24,9 @@ def frustum_points(rays: PixelRays, table: Tensor, depths: Tensor, is_cut_out: b
     """Points [N, M, 3] spread over each image and, evenly in the logarithm, around `depths`; and their pixels."""
     spread = torch.quasirandom.SobolEngine(3, scramble=True, seed=0).draw(POINTS).to(table)
     sizes = torch.cat([rays.cameras.height, rays.cameras.width], 1)
-    places = (spread[:, :2] * sizes[:, None]).long()
+    # A panorama's poles stretch sideways without bound, and would outweigh all the rest.
+    spans = torch.where(table[:, None, TYPE:] == EQUIRECTANGULAR, table.new_tensor([2 / 3, 1]), 1.0)
+    places = ((0.5 + spans * (spread[:, :2] - 0.5)) * sizes[:, None]).long()
     owners = torch.arange(len(table), device=table.device).view(-1, 1, 1).expand(-1, POINTS, 1)
     bundle = rays(torch.cat([owners, places], 2).flatten(0, 1), table)
     distances = depths[:, None] * _DEPTH_RATIOS[is_cut_out] ** (2 * spread[:, 2] - 1)

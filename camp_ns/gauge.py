@@ -3,20 +3,19 @@
 import torch
 from torch import Tensor
 
-from camp_ns.parameterisations import POSE_SIZE, SIZE, Parameterisation, cross_matrices, pose_deltas
-from core_ns.kernels.directions import LENS
+from camp_ns.parameterisations import POSE_SIZE, SIZE, Parameterisation, cross_matrices, pose_deltas, split_poses
 
 _NUDGE = 1e-7
 
 
 def similarity_latents(kind: Parameterisation, table: Tensor, pivot_depths: Tensor, preconditioners: Tensor) -> Tensor:
     """The pose latents [N, 6, 7] with which the cameras follow a small turn, shift or scaling of the world."""
-    rotations, positions = table[:, :LENS].double().view(-1, 3, 4).split([3, 1], dim=2)
+    rotations, positions = split_poses(table.double())
     unit = pivot_depths.median()
     positions = (positions - positions.mean(0)) / unit
     identity = torch.eye(3).to(rotations).expand_as(rotations)
     turns = torch.nn.functional.pad(rotations.mT, (0, 4))
-    shifts = rotations.mT @ torch.cat([-cross_matrices(positions[..., 0]), identity, positions], 2)
+    shifts = rotations.mT @ torch.cat([-cross_matrices(positions), identity, positions[..., None]], 2)
     twists = torch.cat([turns, shifts * (unit / pivot_depths)[:, None, None]], 1)
 
     nudged = pose_deltas(kind, _NUDGE * torch.eye(POSE_SIZE, SIZE).to(twists), twists.new_ones(POSE_SIZE))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from nerfstudio.cameras.camera_optimizers import CameraOptimizer
 from nerfstudio.cameras.cameras import Cameras
@@ -21,6 +19,7 @@ from camp_ns.parameterisations import (
     Parameterisation,
     corrected,
     pose_deltas,
+    split_poses,
 )
 from camp_ns.preconditioner import pixel_covariances, preconditioners
 from core_ns.datamanager import VIEW_INDEX
@@ -141,7 +140,7 @@ class CampOptimizer(CameraOptimizer):
         users = (self._keys == self._lens_keys(rays)).all(1).nonzero()[:, 0]
         if not len(users):
             return table
-        nearest = users[(self._start[users, 3:LENS:4] - table[:, 3:LENS:4]).norm(dim=1).argmin()]
+        nearest = users[(split_poses(self._start[users])[1] - split_poses(table)[1]).norm(dim=1).argmin()]
         table[0, LENS:] = self._start[nearest, LENS:]
         residuals = self.preconditioners[nearest, :, POSE_SIZE:] @ self._shared(self.latents)[nearest, POSE_SIZE:]
         return corrected(self.kind, table, residuals[None], self.pivot_depths[nearest, None])
@@ -163,11 +162,6 @@ class CampOptimizer(CameraOptimizer):
         self.latents.mul_((1 - pulls / lengths.clamp(min=_LEAST_LENGTH)).relu())
         poses = self.latents[:, :POSE_SIZE]
         poses.copy_(gauge.without_similarity(poses, self.similarities))
-
-    def get_metrics_dict(self, metrics_dict: dict[str, Any]) -> None:
-        metrics_dict["camera_opt_mean_shift"] = (
-            self._shared(self.latents).detach().norm(dim=1) @ self._sides / len(self._sides)
-        )
 
     def get_param_groups(self, param_groups: dict[str, list[nn.Parameter]]) -> None:
         param_groups["camera_opt"] = [self.latents]

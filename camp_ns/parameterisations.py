@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from core_ns.kernels.directions import DISTORTION, LENS
+from core_ns.kernels.directions import LENS
 
 Parameterisation = Literal["se3", "se3-focal", "focal-pose"]
 
@@ -17,6 +17,12 @@ Parameterisation = Literal["se3", "se3-focal", "focal-pose"]
 # lengths, and the radial coefficients k1 and k2.
 POSE_SIZE, SIZE = 6, 11
 FOCAL, PRINCIPAL_POINT, RADIAL = slice(6, 7), slice(7, 9), slice(9, 11)
+
+
+def split_poses(table: Tensor) -> tuple[Tensor, Tensor]:
+    """The cameras' rotations [N, 3, 3] and positions [N, 3]."""
+    poses = table[:, :LENS].view(-1, 3, 4)
+    return poses[..., :3], poses[..., 3]
 
 
 def cross_matrices(vectors: Tensor) -> Tensor:
@@ -46,8 +52,10 @@ def pose_deltas(kind: Parameterisation, residuals: Tensor, pivot_depths: Tensor)
 
 def corrected(kind: Parameterisation, table: Tensor, residuals: Tensor, pivot_depths: Tensor) -> Tensor:
     """The table [N, 23] of the cameras after their residuals."""
-    poses, focal_lengths, centres, radial, rest = table.split([LENS, 2, 2, 2, table.shape[1] - DISTORTION - 2], dim=1)
-    rotations, positions = poses.view(-1, 3, 4).split([3, 1], dim=2)
-    poses = rotations @ pose_deltas(kind, residuals, pivot_depths) + torch.nn.functional.pad(positions, (3, 0))
+    rotations, positions = split_poses(table)
+    focal_lengths, centres, radial, rest = table[:, LENS:].tensor_split([2, 4, 6], dim=1)
+    poses = rotations @ pose_deltas(kind, residuals, pivot_depths) + torch.nn.functional.pad(
+        positions[..., None], (3, 0)
+    )
     lens = focal_lengths * residuals[:, FOCAL].exp(), centres + focal_lengths * residuals[:, PRINCIPAL_POINT]
     return torch.cat([poses.flatten(1), *lens, radial + residuals[:, RADIAL], rest], 1)

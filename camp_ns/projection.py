@@ -5,15 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from camp_ns.parameterisations import SIZE, Parameterisation, corrected
+from camp_ns.parameterisations import SIZE, Parameterisation, corrected, split_poses
 from core_ns.kernels.directions import EQUIRECTANGULAR, FISHEYE, LENS, TYPE
 
 
 def project(table: Tensor, points: Tensor) -> Tensor:
     """Where each camera of `table` [N, 23] sees its `points` [N, M, 3], as x and y [N, M, 2] from the top left."""
-    rotations, positions = table[:, :LENS].view(-1, 3, 4).split([3, 1], dim=2)
+    rotations, positions = split_poses(table)
     fx, fy, cx, cy, k1, k2, k3, k4, p1, p2 = table[:, LENS:TYPE, None].unbind(1)
-    x, up, back = (rotations.mT @ (points.mT - positions)).unbind(1)
+    x, up, back = (rotations.mT @ (points - positions[:, None]).mT).unbind(1)
     y, z, kinds = -up, -back, table[:, TYPE:]
 
     scale = 1 / z

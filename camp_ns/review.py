@@ -72,7 +72,9 @@ def _review(pipeline: CampPipeline, dataset: StoredDataset, index: int, num_poin
     outputs, bundle = pipeline.render_pixels(rays, rays.table, places.to(pipeline.device))
     points = bundle.origins + outputs["depth"] * bundle.directions
     colours, hits = photo[places[:, 0], places[:, 1]], (outputs["accumulation"][:, 0] > 0.9).nonzero()[:num_points, 0]
-    score = float(psnr(outputs["rgb"].cpu(), colours))
+    drawn = outputs["rgb"].cpu()
+    gains = (drawn * colours).sum(0) / drawn.square().sum(0).clamp(min=1e-9)  # exposure is not the camera's fault
+    score = float(psnr(gains * drawn, colours))
     return ReviewedView(
         dataset, index, is_training, given, refined.to("cpu"), score, points[hits].cpu(), colours[hits.cpu()]
     )

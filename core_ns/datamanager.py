@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -64,6 +65,11 @@ class StoredDataset(CaptureDataset):
 
     store: PixelStore | None = None
 
+    @property
+    def image_filenames(self) -> list[Path]:
+        """One for each camera, also where a lone held-out camera is listed twice."""
+        return super().image_filenames * max(len(self.cameras) // len(self), 1)
+
     def get_numpy_image(self, image_idx: int) -> NDArray[np.uint8]:
         if self.store is None:
             return super().get_numpy_image(image_idx)
@@ -108,10 +114,11 @@ class FastDataManager(VanillaDataManager):
     train_dataset: StoredDataset
     eval_dataset: StoredDataset
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, config: FastDataManagerConfig, test_mode: Any = "val", **kwargs: Any) -> None:
         self._train_batches: Batches | None = None
         self._eval_batches: Batches | None = None
-        super().__init__(*args, **kwargs)
+        # For "inference" nerfstudio makes its parsers forget their reduction, which gives cameras of another size.
+        super().__init__(config, test_mode="test" if test_mode == "inference" else test_mode, **kwargs)
         self.refine_rays: Callable[[RayBundle], None] | None = None
         """Corrects each training batch in place, for the trainer and the exporters alike."""
 
@@ -121,7 +128,10 @@ class FastDataManager(VanillaDataManager):
                 f"nerfstudio's {type(self.dataparser).__name__} dataparser garbles a split of one image. "
                 "Leave the dataparser's name out of the command to use auto-data."
             )
-        dataset = StoredDataset(outputs, self.config.camera_res_scale_factor, self.config.downscale_factor)
+        parser, factor = self.config.dataparser, self.config.downscale_factor
+        if isinstance(parser, CaptureDataParserConfig):  # stock parsers act on their own factor
+            factor = parser.downscale_factor or factor
+        dataset = StoredDataset(outputs, self.config.camera_res_scale_factor, factor)
         training = {path: index for index, path in enumerate(self.train_dataparser_outputs.image_filenames)}
         indices = torch.tensor([[training.get(path, -1)] for path in outputs.image_filenames])
         dataset.cameras.metadata = {**(dataset.cameras.metadata or {}), VIEW_INDEX: indices}

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import tyro
 from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
 from nerfstudio.plugins.registry_dataparser import DataParserSpecification
 from nerfstudio.utils.rich_utils import CONSOLE
@@ -38,6 +39,8 @@ class CaptureDataParserConfig(DataParserConfig):
     """Hold out every n-th image by name, unless the capture has a split of its own."""
     train_on_all: bool = False
     """Train on every image and hold none out."""
+    downscale_factor: tyro.conf.Suppress[int | None] = None
+    """Where `ns-render dataset` puts its --downscale-factor. Training has the datamanager's flag."""
 
 
 class CaptureDataParser(DataParser):
@@ -73,6 +76,7 @@ class LLFFDataParserConfig(CaptureDataParserConfig):
     """Reads LLFF's poses_bounds.npy, even where the folder holds another format too."""
 
     _target: type = field(default_factory=lambda: LLFFDataParser)
+    demo: tyro.conf.Suppress[Literal["orbit"]] = "orbit"
 
 
 class LLFFDataParser(CaptureDataParser):

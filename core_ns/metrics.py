@@ -51,7 +51,8 @@ def image_metrics(
         scores = {"psnr": psnr(prediction[kept], truth[kept])}
         # Windows reach across the mask's edge, so both images must agree behind it.
         prediction, truth = prediction * kept[..., None], truth * kept[..., None]
-    scores["ssim"] = ssim(prediction, truth, kept)
+    # On the CPU, since a GPU's convolutions may round to TF32, which is too coarse for a variance.
+    scores["ssim"] = ssim(prediction.cpu(), truth.cpu(), None if kept is None else kept.cpu())
     if with_lpips or os.environ.get("FASTFIELDS_LPIPS") == "1":
         scores["lpips"] = lpips(prediction, truth, kept)
     return {name: float(score) for name, score in scores.items()}

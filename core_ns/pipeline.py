@@ -24,14 +24,15 @@ from core_ns.progress import say
 from core_ns.viewer import OpeningView
 
 MODEL_PREFIX = "_model."
+DIVERGENCE_ADVICE = (
+    "The likely cause is a learning rate or a loss weight that is too high: "
+    "start a new run with a lower --optimizers.*.optimizer.lr."
+)
 
 
 def require_finite(parameters: Iterable[Tensor]) -> None:
     if not all(parameter.detach().sum().isfinite() for parameter in parameters):
-        raise UserError(
-            "The model's values turned NaN or infinite. The likely cause is a learning rate or a loss weight "
-            "that is too high: start a new run with a lower --optimizers.*.optimizer.lr."
-        )
+        raise UserError(f"The model's values turned NaN or infinite. {DIVERGENCE_ADVICE}")
 
 
 @dataclass

@@ -23,7 +23,7 @@ from nerfstudio.viewer.viewer import Viewer
 from core_ns.checkpoint import atomic_write, list_checkpoints, require_entries, write_checkpoint
 from core_ns.errors import UserError
 from core_ns.interrupts import StopRequest
-from core_ns.pipeline import FastPipeline
+from core_ns.pipeline import DIVERGENCE_ADVICE, FastPipeline
 from core_ns.progress import TrainingProgress, say
 from core_ns.ranges import check_ranges
 from core_ns.resume import describe_run, settle_config
@@ -226,10 +226,7 @@ class FastTrainer(Trainer):
 
     def _check_loss(self) -> None:
         if not self._loss_sum.isfinite():
-            raise UserError(
-                f"The loss turned NaN or infinite by step {self._steps_done}. The likely cause is a learning rate or "
-                "a loss weight that is too high: start a new run with a lower --optimizers.*.optimizer.lr."
-            )
+            raise UserError(f"The loss turned NaN or infinite by step {self._steps_done}. {DIVERGENCE_ADVICE}")
 
     def save_checkpoint(self, step: int) -> None:
         """Save the state after `step`, unless it is unhealthy or saved already."""
@@ -249,11 +246,14 @@ class FastTrainer(Trainer):
         path = write_checkpoint(self.checkpoint_dir, state)
         # Told the step, nerfstudio's commands do not list the folder, where any stray file would crash them.
         self._write_config(load_step=step)
-        if self.config.save_only_latest_checkpoint:
-            for other in set(list_checkpoints(self.checkpoint_dir)) - {path}:
-                other.unlink()
+        self._keep_checkpoints(2)  # a command that has just read config.yml is about to open the one before
         self._last_saved = step, path
         self._next_save_time = time.monotonic() + self.config.seconds_per_save
+
+    def _keep_checkpoints(self, count: int) -> None:
+        if self.config.save_only_latest_checkpoint:
+            for older in list_checkpoints(self.checkpoint_dir)[:-count]:
+                older.unlink()
 
     def _write_config(self, load_step: int | None) -> None:
         self._config_to_save.load_step = load_step
@@ -265,6 +265,7 @@ class FastTrainer(Trainer):
         if self._steps_done:
             self.step = self._steps_done - 1  # the stock loop has counted one further before it stops
             self.save_checkpoint(self.step)
+            self._keep_checkpoints(1)
         if self.finished:
             super()._after_train()
             say(f"Score it with: {shlex.join(['ns-eval', '--load-config', str(self.base_dir / 'config.yml')])}")

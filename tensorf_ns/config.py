@@ -11,7 +11,6 @@ from nerfstudio.configs.config_utils import to_immutable_dict
 from nerfstudio.models.base_model import ModelConfig
 
 from core_ns.ranges import within
-from tensorf_ns.ops.space import FORWARD, Space
 
 
 @dataclass(frozen=True)
@@ -19,19 +18,18 @@ class Recipe:
     """The settings whose best value depends on the kind of capture."""
 
     resolution: int
+    grow_at: tuple[float, ...]
     step_size: float
     density_tv_weight: float
     appearance_tv_weight: float
     spread_weight: float
     exposure: bool
-    samples_per_batch: int
 
 
-CUT_OUT = Recipe(440, 0.7, 0.002, 0.002, 0.0, False, 32768)
+CUT_OUT = Recipe(440, (0.02, 0.06, 0.11, 0.17, 0.25), 0.7, 0.002, 0.002, 0.0, False)
 """For images with transparency, whose outlines already say where the object is not."""
-PHOTOS = Recipe(480, 1.0, 0.1, 0.03, 0.002, True, 32768)
-FORWARD_FACING = replace(PHOTOS, resolution=520, samples_per_batch=49152)
-"""Such photos show all of the scene at the grid's own fineness, so there is more detail to fit."""
+PHOTOS = Recipe(480, (0.06, 0.13, 0.21, 0.3, 0.4), 1.0, 0.2, 0.03, 0.002, True)
+"""The grid stays coarse for longer: a fine one settles repeating textures at the wrong depth."""
 
 _VIEWS_FOR_OCTAVE = (16, 40, 64, 96)
 
@@ -57,7 +55,7 @@ class TensoRFModelConfig(ModelConfig):
     """The final grid's planes are as large as a cube's of this side, unless the images are too coarse to fill them."""
     start_resolution: int = within(64, 2, 4096)
     """The same for the first grid."""
-    grow_at: tuple[float, ...] = within((0.02, 0.06, 0.11, 0.17, 0.25), 0, 1)
+    grow_at: tuple[float, ...] | None = within(None, 0, 1)
     """Fractions of the run at which the grid grows, by equal ratios."""
     shrink: bool = True
     """Shrink a bounded box to its content at the first two growths."""
@@ -75,8 +73,6 @@ class TensoRFModelConfig(ModelConfig):
     """Our march, nerfstudio's uniform plus PDF samplers, or its VolumetricSampler (CUDA with nerfacc built)."""
     step_size: float | None = within(None, 0.1, 4)
     """Distance between samples, in voxels."""
-    samples_per_batch: int | None = within(None, 256, 2**24)
-    """The number of rays adapts so that a step shades about this many samples."""
     shading_weight: float = within(0.1, 1e-6, 1)
     """In training, samples lighter than this get a colour only by chance."""
     l1_weight: float = within(0.0, 0, math.inf)
@@ -108,7 +104,7 @@ class TensoRFModelConfig(ModelConfig):
             return self.view_octaves
         return sum(views >= least for least in _VIEWS_FOR_OCTAVE)
 
-    def recipe(self, space: Space) -> Recipe:
+    def recipe(self, has_backdrop: bool) -> Recipe:
         """The recipe for this kind of capture, less whatever the user has set."""
-        usual = CUT_OUT if not space.has_backdrop else FORWARD_FACING if space.kind == FORWARD else PHOTOS
+        usual = PHOTOS if has_backdrop else CUT_OUT
         return replace(usual, **{name: value for name in vars(usual) if (value := getattr(self, name)) is not None})

@@ -80,8 +80,12 @@ class TensoRFField(Field):
             factors.resample(self.space.grid_size(resolution), *bounds)
         self.refresh_occupancy()
 
+    def occupied_cells(self) -> Tensor:
+        """Which cells [z, y, x] hold matter just now. The march goes by the last refresh."""
+        return occupancy.cell_maxima(self.density) > self._threshold(OCCUPIED_DEPTH)
+
     def refresh_occupancy(self) -> None:
-        self.clearances = occupancy.clearances(occupancy.cell_maxima(self.density) > self._threshold(OCCUPIED_DEPTH))
+        self.clearances = occupancy.clearances(self.occupied_cells())
 
     def march(self, origins: Tensor, directions: Tensor, spans: Tensor, length: float = 1.0) -> Samples:
         """`ops.march.march` through this field, in steps of `length` times its own."""

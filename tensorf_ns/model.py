@@ -62,7 +62,7 @@ class TensoRFModel(Model):
 
     @property
     def recipe(self) -> Recipe:
-        return self.config.recipe(self.field.space)
+        return self.config.recipe(self.field.space.has_backdrop)
 
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
         return {
@@ -97,8 +97,8 @@ class TensoRFModel(Model):
             assert ray_bundle.camera_indices is not None
             gains = (self.log_gains - self.log_gains.mean(0)).exp()
             colours = colours * gains.index_select(0, ray_bundle.camera_indices[:, 0])
-        # Against a random background, only what is opaque in the images can be opaque in the field.
-        background = torch.rand_like(colours)
+        # Against a random background, only what is opaque in a cut-out can be opaque in the field.
+        background = self.background if field.space.has_backdrop else torch.rand_like(colours)
         return outputs | {
             "rgb": torch.lerp(background, colours, outputs["accumulation"]),
             "background": background,

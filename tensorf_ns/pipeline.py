@@ -14,6 +14,7 @@ from core_ns.kernels.launch import compile_kernels
 from core_ns.memory import require_memory
 from core_ns.pipeline import FastPipeline, FastPipelineConfig
 from core_ns.progress import say
+from core_ns.ranges import within
 from tensorf_ns.config import TensoRFModelConfig
 from tensorf_ns.growth import Growth, first_resolution, require_matter
 from tensorf_ns.model import TensoRFModel
@@ -33,6 +34,8 @@ class TensoRFPipelineConfig(FastPipelineConfig):
     _target: type = field(default_factory=lambda: TensoRFPipeline)
     datamanager: FastDataManagerConfig = field(default_factory=FastDataManagerConfig)
     model: TensoRFModelConfig = field(default_factory=TensoRFModelConfig)
+    samples_per_batch: int = within(32768, 256, 2**24)
+    """The number of rays adapts so that a step shades about this many samples."""
 
 
 class TensoRFPipeline(FastPipeline):
@@ -51,8 +54,10 @@ class TensoRFPipeline(FastPipeline):
         self.datamanager.train_batches()
         layout = self.datamanager.choose_layout()
         say(layout.describe())
-        space = space_for(layout, self.datamanager.train_dataset.cameras, not self.datamanager.train_dataset.has_alpha)
-        recipe = config.recipe(space)
+        dataset = self.datamanager.train_dataset
+        # A photo with a cut sky or blank corners is still a photo.
+        space = space_for(layout, dataset.cameras, has_backdrop=not (dataset.has_alpha and layout.kind == "box"))
+        recipe = config.recipe(space.has_backdrop)
         final = model.field.density.layout_of(space.grid_size(recipe.resolution))
         require_memory(
             final.texels * (config.density_rank + config.appearance_rank) * _BYTES_PER_VALUE,
@@ -60,7 +65,7 @@ class TensoRFPipeline(FastPipeline):
             "Lower --pipeline.model.resolution, or the ranks.",
             self.device,
         )
-        model.field.start(space, first_resolution(config, recipe.resolution), recipe.step_size)
+        model.field.start(space, first_resolution(config, recipe), recipe.step_size)
         model.sampler.check(model.field, self.device)
         if (colour := self.datamanager.train_dataparser_outputs.alpha_color) is not None:
             model.background.copy_(colour)
@@ -68,7 +73,7 @@ class TensoRFPipeline(FastPipeline):
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None and attributes.optimizers is not None
         planned_steps = attributes.trainer.config.max_num_iterations
-        growth = Growth(self.config.model, self.model.recipe.resolution, planned_steps)
+        growth = Growth(self.config.model, self.model.recipe, planned_steps)
         trainer = attributes.trainer
         attributes.optimizers.optimizers["factors"].register_step_pre_hook(lambda *_: self._penalize(trainer.step))
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
@@ -82,7 +87,7 @@ class TensoRFPipeline(FastPipeline):
 
     def check_health(self) -> None:
         super().check_health()
-        require_matter(self.model.field)
+        require_matter(self.model.field, self.model.field.occupied_cells())
 
     def finished_model_state(self) -> dict[str, Any]:
         """With half-precision factors, and without the occupancy, which follows from them."""
@@ -102,7 +107,7 @@ class TensoRFPipeline(FastPipeline):
         sampler = self.datamanager.train_batches().sampler
         sampler.report(batch["tiles"], outputs["squared_errors"].detach())
 
-        target = self.model.recipe.samples_per_batch
+        target = self.config.samples_per_batch
         load = max(outputs["num_shaded"], outputs["num_samples"] / _SAMPLES_PER_SHADED, 1) / target
         sampler.num_rays_per_batch = min(max(round(sampler.num_rays_per_batch / max(load, 0.8)), _LEAST_RAYS), target)
         metrics["samples_per_ray"] = torch.tensor(outputs["num_samples"] / len(rays))

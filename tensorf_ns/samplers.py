@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.model_components.ray_samplers import (
@@ -82,8 +84,8 @@ class UniformPdfSampler(Sampler):
         return _pack(field, rays, torch.stack([near, far], 1), owners, fine.starts.flatten(), fine.ends.flatten())
 
 
-class NerfaccSampler(Sampler):
-    """nerfstudio's `VolumetricSampler`, on a copy of the field's occupancy."""
+class NerfaccSampler(FusedSampler):
+    """nerfstudio's `VolumetricSampler`, on a copy of the occupancy. Where it cannot run, pictures are marched."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -94,7 +96,9 @@ class NerfaccSampler(Sampler):
             raise UserError(f"The volumetric sampler cannot run: {reason}. The pdf sampler runs everywhere.")
 
     @torch.no_grad()
-    def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> tuple[Samples, Tensor]:
+    def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> tuple[Samples, Any]:
+        if not self.training and _why_not_nerfacc(field, near.device):
+            return super().forward(field, rays, near, far)
         if self._built is None or self._built[0] is not field.clearances:
             self.check(field, near.device)
             self._built = field.clearances, _volumetric_sampler(field)

@@ -42,7 +42,7 @@ def read_size(path: Path) -> Size:
         marker = END_MARKERS.get(image.format or "", b"")
         file.seek(-len(marker), os.SEEK_END)
         # Phones append data to whole photos, so only decoding tells whether an unusual ending is damage.
-        if file.read() != marker:
+        if not marker or file.read() != marker:
             image.load()
         return image.size
 

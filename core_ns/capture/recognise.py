@@ -28,7 +28,9 @@ def read_capture(path: Path) -> Capture:
         return read_blender(folder)
     # Where both exist, LLFF's file was derived from the COLMAP model and lost its distortion and points.
     elif cameras_path := find_model(folder):
-        return read_colmap(folder, cameras_path)
+        capture = read_colmap(folder, cameras_path)
+        # LLFF renames its reduced images, and matches them to poses by their order.
+        return capture if capture.views or not (folder / POSES_NAME).is_file() else read_llff(folder / POSES_NAME)
     elif (folder / POSES_NAME).is_file():
         return read_llff(folder / POSES_NAME)
     raise UserError(

@@ -96,7 +96,7 @@ def _as_tensor(rule: StepRule, device: torch.device) -> Tensor:
 
 
 def _canonical(space: Space, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
-    matrix = origins.new_tensor(space.to_canonical).view(3, 4)
+    matrix = space.matrix(origins.device)
     return origins @ matrix[:, :3].T + matrix[:, 3], directions @ matrix[:, :3].T
 
 

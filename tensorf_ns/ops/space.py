@@ -72,10 +72,14 @@ class Space:
         """The space as kernels read it."""
         return _as_tensor(self, device)
 
+    def matrix(self, device: torch.device) -> Tensor:
+        """`to_canonical` as [3, 4]."""
+        return self.on(device)[:LOWER].view(3, 4)
+
     def to_unit(self, points: Tensor) -> Tensor:
         """World points [..., 3] in the unit cube, or outside it where the grids do not reach."""
         values = self.on(points.device)
-        matrix, lower, upper = values[:LOWER].view(3, 4), values[LOWER:UPPER], values[UPPER:SHELL]
+        matrix, lower, upper = self.matrix(points.device), values[LOWER:UPPER], values[UPPER:SHELL]
         q = points @ matrix[:, :3].T + matrix[:, 3]
         if self.kind == CONTRACT:
             norm = q.abs().amax(-1, keepdim=True).clamp(min=1)

@@ -4,6 +4,6 @@ SIDE = 64
 STEPS = 400
 SMALL_MODEL = (
     *("--pipeline.model.start-resolution", 24, "--pipeline.model.resolution", 64),
-    *("--pipeline.model.samples-per-batch", 4096),
+    *("--pipeline.samples-per-batch", 4096),
 )
 PLAN = ("--max-num-iterations", STEPS, *SMALL_MODEL)

@@ -8,13 +8,16 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import torch
+from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from nerfstudio.data.datasets.base_dataset import InputDataset
 from nerfstudio.scripts.render import DatasetRender
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
 from PIL import Image
 
 from benchmarks.camera_noise import Noise, camera_errors, write_noisy_capture
 from camp_ns.commands import cameras as export_cameras
+from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
 from core_ns.metrics import psnr
@@ -22,6 +25,7 @@ from core_ns.runs import open_run
 from tests.commands.browser import viewer_page
 from tests.commands.plan import SMALL_MODEL
 from tests.commands.processes import started
+from tests.core_ns.captures import editing
 from tests.runs import at_step, evaluate, model_tensors, run_folder, train
 
 BAD_VIEW = 5
@@ -162,6 +166,21 @@ def test_ns_export_cameras_gives_refined_poses_and_takes_blender_data(run, train
     assert exported_poses(trained).shape == (24, 3, 4)
     rays, batch = open_run(run / "config.yml").datamanager.next_train(0)
     torch.testing.assert_close(exported_poses(run)[batch["indices"][:, 0], :, 3], rays.origins)
+
+
+def test_a_reduced_fisheye_capture_with_one_mask_is_exported_whole_for_stock_methods(tmp_path):
+    capture = write_demo_capture(tmp_path / "capture", "forward", num_views=9, size=(48, 36), camera_model="fisheye")
+    Image.new("RGB", (24, 18), "white").save(capture / "mask.png")
+    with editing(capture) as given:
+        given["frames"][1]["mask_path"] = "mask.png"
+    flags = ("--max-num-iterations", 3, "--pipeline.datamanager.downscale-factor", 2, *SMALL_MODEL)
+    export_cameras(
+        train("tensorf-camp", tmp_path / "outputs", "--data", capture, *flags) / "config.yml", tmp_path / "out"
+    )
+    stock = NerfstudioDataParserConfig(data=tmp_path / "out").setup().get_dataparser_outputs("train")
+    assert InputDataset(stock)[0]["mask"].shape == (36, 48, 1)
+    assert stock.cameras.camera_type.eq(CameraType.FISHEYE.value).all()
+    torch.testing.assert_close(stock.cameras.fx, torch.full((7, 1), given["fl_x"]), rtol=0.01, atol=0)
 
 
 def test_nerfacto_camp_trains_offline_and_its_cameras_move(noisy, tmp_path):

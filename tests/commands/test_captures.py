@@ -1,17 +1,20 @@
 """What real photos bring, through ns-train and ns-eval."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from nerfstudio.exporter.exporter_utils import collect_camera_poses
 from nerfstudio.scripts.render import RenderInterpolated
 from PIL import Image
 
 from core_ns.demo.generate import write_demo_capture
 from core_ns.errors import UserError
+from core_ns.runs import open_run
 from tests.commands.plan import PLAN, SMALL_MODEL
-from tests.runs import evaluate, load, train
+from tests.runs import at_step, evaluate, load, train
 
 BRIEF = ("--max-num-iterations", 3, *SMALL_MODEL)
 
@@ -60,6 +63,45 @@ def test_one_held_out_view_is_scored_and_rendered(tmp_path):
     assert evaluate(run)["psnr_std"] == 0
     RenderInterpolated(run / "config.yml", tmp_path / "path", interpolation_steps=2, output_format="images").main()
     assert len(list((tmp_path / "path").iterdir())) == 2
+    (frame, *_) = collect_camera_poses(open_run(run / "config.yml"))[1]  # ns-export cameras
+    assert frame["file_path"].endswith("frame_00000.png")
+
+
+def test_photos_with_a_cut_sky_train_as_photos_on_white(tmp_path):
+    capture = write_demo_capture(tmp_path / "capture", "forward", size=(64, 48))
+    for path in (capture / "images").iterdir():
+        pixels = np.array(Image.open(path).convert("RGBA"))
+        pixels[:4, :, 3] = 0
+        Image.fromarray(pixels).save(path)
+    run = train("tensorf-vm", tmp_path / "outputs", "--data", capture, *BRIEF)
+    assert load(run)["pipeline"]["_model.field._extra_state"]["space"]["has_backdrop"]
+
+
+def test_the_pdf_sampler_trains_in_a_space_named_by_flags(capture, tmp_path):
+    flags = ("--pipeline.model.sampler", "pdf", "--pipeline.model.l1-weight", 1e-4, "--max-num-iterations", 120)
+    space = ("--pipeline.datamanager.scene-space", "box", "--pipeline.datamanager.scene-scale", 1.25)
+    run = train("tensorf-vm", tmp_path, "--data", capture, *SMALL_MODEL, *flags, *space)
+    assert evaluate(run)["psnr"] > 15
+    assert load(run)["pipeline"]["_model.field._extra_state"]["space"]["to_canonical"][0] == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(("name", "components"), [("VM-192", 192), ("VM-48", 48), ("CP-384", 384)])
+def test_the_documented_flags_give_the_papers_shapes(capture, tmp_path, name, components):
+    lines = (Path(__file__).parents[2] / "docs/tensorf.md").read_text("utf-8").splitlines()
+    _, method, *flags = lines[lines.index(f"# {name}") + 1].replace("--data FOLDER", "").split()
+    model = open_run(train(method, tmp_path, "--data", capture, *flags, "--max-num-iterations", 3) / "config.yml").model
+    assert model.field.density.layout.components + model.field.appearance.layout.components == components
+    assert [layer.in_features for layer in model.field.head.layers] == [150, 128, 128]
+
+
+def test_fog_gets_fewer_rays_so_that_the_samples_stay_bounded(capture, tmp_path):
+    def count_samples(trainer):
+        counts.append(trainer.pipeline.model(trainer.pipeline.datamanager.next_train(0)[0])["num_samples"])
+
+    counts, too_many = [], ("--pipeline.datamanager.train-num-rays-per-batch", 20_000)
+    with at_step(0, count_samples), at_step(2, count_samples):
+        train("tensorf-vm", tmp_path, "--data", capture, *BRIEF, *too_many)
+    assert counts[0] > 200_000 and counts[1] < 10 * 4096
 
 
 def test_a_stock_dataparser_that_holds_nothing_out_is_scored_as_training_views(tmp_path):

@@ -89,6 +89,11 @@ def test_dataset(run, tmp_path):
         assert np.abs(read_frames(tmp_path / split / "rgb") - read_frames(tmp_path / split / "gt-rgb")).mean() < 0.1
 
 
+def test_dataset_at_a_smaller_size(trained, tmp_path):
+    DatasetRender(trained / "config.yml", tmp_path, image_format="png", downscale_factor=2).main()
+    assert read_frames(tmp_path / "test" / "rgb").shape[1:] == (SIDE // 2, SIDE // 2, 3)
+
+
 def test_ns_eval_labels_scores_of_training_views(trained_on_all):
     scores = evaluate(trained_on_all)
     assert scores["train_psnr"] > 15

@@ -76,7 +76,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(capture, tmp_path):
     with stack, fill_disk, pytest.raises(UserError, match="Cannot write .*step-000000004.ckpt"):
         train("tensorf-vm", tmp_path, "--data", capture, *PLAN, "--steps-per-save", 2)
     run = run_folder(tmp_path)
-    assert list((run / "nerfstudio_models").iterdir()) == [last_checkpoint(run)]
+    assert max((run / "nerfstudio_models").iterdir()) == last_checkpoint(run)
     assert not list(run.glob("*.partial"))
     assert load(run)["step"] == 2
 

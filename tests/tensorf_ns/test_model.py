@@ -6,7 +6,7 @@ from nerfstudio.model_components.renderers import background_color_override_cont
 
 from core_ns.errors import UserError
 from core_ns.kernels.launch import force_backend
-from tensorf_ns.growth import require_matter
+from tensorf_ns.growth import HAZE_STEPS, Growth, require_matter
 from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD
 from tests.tensorf_ns.wall import model_with_wall, rays_at_wall
 
@@ -80,15 +80,30 @@ def test_only_the_viewer_gets_pictures_of_the_planes():
     assert [picture[20, column].tolist() for column in (15, 45, 75)] == [[1, 1, 1], [1, 1, 1], [1, 0, 0]]
 
 
-def test_the_volumetric_sampler_says_why_it_cannot_run():
+def test_the_volumetric_sampler_says_why_it_cannot_train_and_its_runs_render_anywhere():
+    model, (rays, distances) = model_with_wall(BOX, sampler="volumetric"), rays_at_wall()
+    torch.testing.assert_close(model(rays)["depth"], distances, atol=0.04, rtol=0)
     with pytest.raises(UserError, match="only on CUDA"):
-        model_with_wall(BOX, sampler="volumetric")(rays_at_wall()[0])
+        model.train()(rays)
 
 
-def test_an_empty_field_is_unhealthy():
-    model = model_with_wall(BOX)
-    require_matter(model.field)
+@pytest.mark.parametrize("has_backdrop", [False, True], ids=["cut-out", "photos"])
+def test_a_field_that_has_become_empty_stops_the_run(has_backdrop):
+    model = model_with_wall(BOX, has_backdrop, grow_at=())
+    growth, refresh_step = Growth(model.config, model.recipe, planned_steps=1000), HAZE_STEPS + 16 * 30
+    growth.before_step(model.field, refresh_step, None)
     model.field.density.table.data.zero_()
-    model.field.refresh_occupancy()
     with pytest.raises(UserError, match="empty"):
-        require_matter(model.field)
+        require_matter(model.field, model.field.occupied_cells())
+    with pytest.raises(UserError, match="empty"):
+        growth.before_step(model.field, refresh_step, None)
+
+
+def test_matter_near_the_cameras_is_penalised_in_unbounded_scenes_only():
+    def losses(kind, start):
+        model, (rays, _) = model_with_wall(kind, has_backdrop=True).train(), rays_at_wall()
+        model.progress, rays.origins = 1.0, rays.origins * torch.tensor([1, 1, 0]) + torch.tensor([0, 0, start])
+        return model.get_loss_dict(model(rays), {"image": torch.zeros(20, 3), "odds": torch.ones(20)})
+
+    assert losses(CONTRACT, 0.15)["near_loss"] > losses(CONTRACT, -0.9)["near_loss"] == 0
+    assert "near_loss" not in losses(FORWARD, 0.15) and losses(FORWARD, 0.15)["spread_loss"] > 0

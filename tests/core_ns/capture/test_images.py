@@ -63,3 +63,11 @@ def test_a_reduced_mask_keeps_only_clean_pixels(tmp_path, dtype, level):
     assert read_mask(path, (2, 2)).tolist() == [[True, False], [True, True]]
     with refused("mask.png is 4x4", "its photo"):
         read_mask(path, (40, 10))
+
+
+@pytest.mark.parametrize("name", ["photo.bmp", "photo.tif"])
+def test_a_format_with_no_end_marker_is_refused_when_cut_short(tmp_path, name):
+    path = saved(Image.new("RGB", (64, 48), "red"), tmp_path / name)
+    path.write_bytes(path.read_bytes()[:-500])
+    with refused(name):
+        read_size(path)

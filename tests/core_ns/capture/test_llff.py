@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from core_ns.dataparser import LLFFDataParserConfig
-from tests.core_ns.captures import assert_same, convert_to_llff, parse, refused, tiny
+from tests.core_ns.captures import assert_same, convert_to_colmap, convert_to_llff, parse, refused, tiny
 
 
 @pytest.fixture
@@ -29,6 +29,15 @@ def test_llff_data_prefers_its_own_format(llff, original_capture):
     shutil.copy(original_capture / "transforms.json", llff)
     assert "depth_bounds" not in parse(llff).metadata
     assert "depth_bounds" in LLFFDataParserConfig(data=llff).setup().get_dataparser_outputs().metadata
+
+
+def test_renamed_reductions_beside_the_original_colmap_model(llff, original_capture, tmp_path):
+    shutil.copytree(
+        convert_to_colmap(shutil.copytree(original_capture, tmp_path / "other")) / "sparse", llff / "sparse"
+    )
+    for number, path in enumerate(sorted((llff / "images_4").iterdir())):
+        path.rename(path.with_name(f"image{number:03d}.png"))
+    assert len(parse(llff).metadata["depth_bounds"]) == 8
 
 
 def test_poses_and_images_differ_in_number(llff):

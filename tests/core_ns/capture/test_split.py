@@ -31,6 +31,16 @@ def test_lists_in_the_json(folder):
     assert parse(folder, "test").metadata["held_out"] is False
 
 
+def test_the_names_that_ns_process_data_gives_to_evaluation_photos(folder):
+    with editing(folder) as content:
+        for number, frame in enumerate(content["frames"]):
+            name = f"images/frame_{'eval' if number in (3, 4) else 'train'}_{number}.png"
+            (folder / frame["file_path"]).rename(folder / name)
+            frame["file_path"] = name
+    assert [path.stem for path in parse(folder, "test").image_filenames] == ["frame_eval_3", "frame_eval_4"]
+    assert len(parse(folder).image_filenames) == 8
+
+
 def test_blender_with_no_val_or_test_file(tmp_path):
     folder = tiny(tmp_path, "orbit")
     (folder / "transforms_test.json").unlink()
