@@ -27,7 +27,7 @@ from core_ns.dataparser import CaptureDataParserConfig
 from core_ns.metrics import psnr
 
 # nerfacto renders under a thousand rays a second on two cores, so full frames would take hours.
-SCORED_PIXELS = 60_000
+SCORED_PIXELS = 20_000
 
 
 def main(method: str, data: Path, output: Path, deadline: float = math.inf, steps: int | None = None) -> None:

@@ -18,18 +18,17 @@ class Recipe:
     """The settings whose best value depends on the kind of capture."""
 
     resolution: int
-    grow_at: tuple[float, ...]
     step_size: float
     density_tv_weight: float
     appearance_tv_weight: float
     spread_weight: float
     exposure: bool
+    momentum: float
 
 
-CUT_OUT = Recipe(440, (0.02, 0.06, 0.11, 0.17, 0.25), 0.7, 0.002, 0.002, 0.0, False)
+CUT_OUT = Recipe(440, 0.7, 0.002, 0.002, 0.0, False, 0.0)
 """For images with transparency, whose outlines already say where the object is not."""
-PHOTOS = Recipe(480, (0.06, 0.13, 0.21, 0.3, 0.4), 1.0, 0.2, 0.03, 0.002, True)
-"""The grid stays coarse for longer: a fine one settles repeating textures at the wrong depth."""
+PHOTOS = Recipe(510, 1.0, 0.07, 0.03, 0.002, True, 0.7)
 
 _VIEWS_FOR_OCTAVE = (16, 40, 64, 96)
 
@@ -55,7 +54,7 @@ class TensoRFModelConfig(ModelConfig):
     """The final grid's planes are as large as a cube's of this side, unless the images are too coarse to fill them."""
     start_resolution: int = within(64, 2, 4096)
     """The same for the first grid."""
-    grow_at: tuple[float, ...] | None = within(None, 0, 1)
+    grow_at: tuple[float, ...] = within((0.02, 0.06, 0.11, 0.17, 0.25), 0, 1)
     """Fractions of the run at which the grid grows, by equal ratios."""
     shrink: bool = True
     """Shrink a bounded box to its content at the first two growths."""
@@ -87,6 +86,8 @@ class TensoRFModelConfig(ModelConfig):
     """Weight of the penalty on matter close to the cameras of an unbounded scene."""
     exposure: bool | None = None
     """Fit a colour gain for each training image. Held-out and free views use the mean."""
+    momentum: float | None = within(None, 0, 0.999)
+    """The first beta of the factors' Adam. A texel is touched so seldom that much momentum would be stale."""
     lpips: bool = False
     """Also report LPIPS-VGG. Its weights are downloaded on first use."""
     eval_num_rays_per_chunk: int = within(16384, 1, 2**24)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from core_ns.errors import UserError
 from core_ns.pipeline import require_finite
-from tensorf_ns.config import Recipe, TensoRFModelConfig
+from tensorf_ns.config import TensoRFModelConfig
 from tensorf_ns.field import TensoRFField
 from tensorf_ns.ops.space import BOX, WHOLE, Triple
 
@@ -41,22 +41,22 @@ def _prune(field: TensoRFField, step: int) -> None:
     require_matter(field, field.clearances == 0)
 
 
-def first_resolution(config: TensoRFModelConfig, recipe: Recipe) -> int:
-    return min(config.start_resolution, recipe.resolution) if recipe.grow_at else recipe.resolution
+def first_resolution(config: TensoRFModelConfig, last: int) -> int:
+    return min(config.start_resolution, last) if config.grow_at else last
 
 
 class Growth:
     """Every decision depends on the step alone, so a resumed run makes the same ones."""
 
-    def __init__(self, config: TensoRFModelConfig, recipe: Recipe, planned_steps: int) -> None:
+    def __init__(self, config: TensoRFModelConfig, last_resolution: int, planned_steps: int) -> None:
         self._config = config
-        first, stages = first_resolution(config, recipe), len(recipe.grow_at)
+        first, stages = first_resolution(config, last_resolution), len(config.grow_at)
         # Haze is slow to march on a fine grid, so a run that is too short to clear it stays coarse.
         span = max(planned_steps - 1 - HAZE_STEPS, 0)
-        steps = [HAZE_STEPS + round(fraction * span) for fraction in sorted(recipe.grow_at)]
+        steps = [HAZE_STEPS + round(fraction * span) for fraction in sorted(config.grow_at)]
         # Of several growths that fall on one step, the last is kept.
         self._resolutions = {
-            step: first * (recipe.resolution / first) ** ((stage + 1) / stages) for stage, step in enumerate(steps)
+            step: first * (last_resolution / first) ** ((stage + 1) / stages) for stage, step in enumerate(steps)
         }
         self._shrink_steps = list(self._resolutions)[:_SHRINKS]
         self._longest_interval = max(_LEAST_REFRESH_INTERVAL, planned_steps // 10)

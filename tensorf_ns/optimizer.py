@@ -22,8 +22,10 @@ class TableAdam(torch.optim.Optimizer):
     its buffer, and starts again with new moments.
     """
 
-    def __init__(self, params: Iterable[Tensor], lr: float, eps: float, betas: tuple[float, float]) -> None:
-        super().__init__(params, {"lr": lr, "eps": eps, "betas": betas})
+    def __init__(self, params: Iterable[Tensor], lr: float, eps: float, beta2: float) -> None:
+        super().__init__(params, {"lr": lr, "eps": eps, "beta2": beta2})
+        self.momentum = 0.0
+        """The first beta, which the model's recipe sets before the first step."""
 
     def _tables(self) -> list[Tensor]:
         return [table for group in self.param_groups for table in group["params"]]
@@ -32,12 +34,12 @@ class TableAdam(torch.optim.Optimizer):
         for table in self._tables():
             if table.grad is None:
                 table.grad = table_zeros(table.shape, table.device)
-                mean = torch.zeros_like(table if self.defaults["betas"][0] else table[:0])
+                mean = table_zeros(table.shape, table.device) if self.momentum else table.new_zeros(0)
                 self.state[table] = {"steps": 0, "mean": mean, "square": table_zeros(table.shape, table.device)}
 
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            beta1, beta2 = group["betas"]
+            beta1, beta2 = self.momentum, group["beta2"]
             for table in group["params"]:
                 state = self.state[table]
                 steps = state["steps"] = state["steps"] + 1
@@ -58,5 +60,5 @@ class TableAdamConfig(OptimizerConfig):
     _target: type = TableAdam
     eps: float = 1e-15
     """Added to the root of the second moment. A texel's gradients are tiny, so this must be too."""
-    betas: tuple[float, float] = (0.0, 0.99)
-    """How slowly the two moments forget. A texel is touched so seldom that its momentum would be stale."""
+    beta2: float = 0.99
+    """How slowly the second moment forgets. The first is --pipeline.model.momentum."""

@@ -65,7 +65,7 @@ class TensoRFPipeline(FastPipeline):
             "Lower --pipeline.model.resolution, or the ranks.",
             self.device,
         )
-        model.field.start(space, first_resolution(config, recipe), recipe.step_size)
+        model.field.start(space, first_resolution(config, recipe.resolution), recipe.step_size)
         model.sampler.check(model.field, self.device)
         if (colour := self.datamanager.train_dataparser_outputs.alpha_color) is not None:
             model.background.copy_(colour)
@@ -73,9 +73,10 @@ class TensoRFPipeline(FastPipeline):
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None and attributes.optimizers is not None
         planned_steps = attributes.trainer.config.max_num_iterations
-        growth = Growth(self.config.model, self.model.recipe, planned_steps)
-        trainer = attributes.trainer
-        attributes.optimizers.optimizers["factors"].register_step_pre_hook(lambda *_: self._penalize(trainer.step))
+        growth = Growth(self.config.model, self.model.recipe.resolution, planned_steps)
+        trainer, table_adam = attributes.trainer, attributes.optimizers.optimizers["factors"]
+        table_adam.momentum = self.model.recipe.momentum
+        table_adam.register_step_pre_hook(lambda *_: self._penalize(trainer.step))
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
 
         def prepare(step: int) -> None:

@@ -11,7 +11,7 @@ from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD, Space
 _KINDS = {"box": BOX, "contract": CONTRACT, "forward": FORWARD}
 _SHELL = 0.5
 """The thickness of the contracted shell, as a share of the subject's half-size."""
-_VOXELS_PER_PARALLAX = 0.4
+_VOXELS_PER_PARALLAX = 0.6
 """Depth needs fewer voxels than the parallax between the two farthest cameras would suggest."""
 _FINEST_VOXEL_PIXELS = 0.7
 """Finer voxels than this only fit noise."""

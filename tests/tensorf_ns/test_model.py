@@ -90,7 +90,7 @@ def test_the_volumetric_sampler_says_why_it_cannot_train_and_its_runs_render_any
 @pytest.mark.parametrize("has_backdrop", [False, True], ids=["cut-out", "photos"])
 def test_a_field_that_has_become_empty_stops_the_run(has_backdrop):
     model = model_with_wall(BOX, has_backdrop, grow_at=())
-    growth, refresh_step = Growth(model.config, model.recipe, planned_steps=1000), HAZE_STEPS + 16 * 30
+    growth, refresh_step = Growth(model.config, 96, planned_steps=1000), HAZE_STEPS + 16 * 30
     growth.before_step(model.field, refresh_step, None)
     model.field.density.table.data.zero_()
     with pytest.raises(UserError, match="empty"):
