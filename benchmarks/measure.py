@@ -148,10 +148,17 @@ class Bench:
         return {"step_ms": step_ms, "image_gb": image_gb, "memories_gb": memory_gb, "note": note}
 
     def _import_cost(self, case: ImportCost, folder: Path) -> Figures:
-        def time_help(*flags: str) -> float:
-            return run_measured(folder / "help.log", sys.executable, "-m", "benchmarks.train_help", *flags).seconds
+        # Of two packages with one name Python takes the first, so this one hides our entry points.
+        stand_in = folder / "fastfields-0.dist-info"
+        stand_in.mkdir()
+        (stand_in / "METADATA").write_text("Name: fastfields\nVersion: 0\n")
 
-        pairs = [(time_help("--hide-fastfields"), time_help()) for _ in range(case.repeats)]
+        def time_help(**variables: str) -> float:
+            # pip stores an installed package's bytecode, and a checkout gets it on the first run.
+            variables["PYTHONDONTWRITEBYTECODE"] = ""
+            return run_measured(folder / "help.log", tool("ns-train"), "--help", variables=variables).seconds
+
+        pairs = [(time_help(PYTHONPATH=str(folder)), time_help()) for _ in range(case.repeats)]
         without, with_ours = map(min, zip(*pairs, strict=True))
         return {
             "seconds": with_ours - without,

@@ -31,14 +31,16 @@ def tool(name: str) -> Path:
     return Path(sys.executable).with_name(name)
 
 
-def run_measured(log: Path, *command: object) -> Usage:
-    """Run a command to its end, with its output in `log`."""
+def run_measured(log: Path, *command: object, variables: dict[str, str] | None = None) -> Usage:
+    """Run a command to its end, with its output in `log` and `variables` added to its environment."""
     words = [str(word) for word in command]
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("w", encoding="utf-8") as output:
         print(shlex.join(words), file=output, flush=True)
         start = time.perf_counter()
-        process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT)
+        process = subprocess.Popen(
+            words, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT, env=os.environ | (variables or {})
+        )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
     process.returncode = os.waitstatus_to_exitcode(status)

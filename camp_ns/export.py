@@ -39,9 +39,8 @@ def export_cameras(config_path: Path, folder: Path) -> None:
         raise UserError(f"The run of {config_path} refined no cameras. Train with tensorf-camp or nerfacto-camp.")
     datamanager = pipeline.datamanager
     _require_no_capture(folder, datamanager.dataparser.config.data)
-    splits = {"train": datamanager.train_dataset} | {
-        name: datamanager.held_out_dataset(name) for name in ("val", "test")
-    }
+    splits = {"train": datamanager.train_dataset}
+    splits |= {name: datamanager.held_out_dataset(name) for name in ("val", "test")}
     outputs = datamanager.train_dataparser_outputs
 
     def write(name: str) -> Any:

@@ -60,9 +60,7 @@ class CampOptimizer(CameraOptimizer):
         self.device, self._is_cut_out = self.latents.device, is_cut_out
         self._rays = rays = PixelRays(cameras.to(self.device))
         if not rays.is_common_model:
-            raise UserError(
-                "CamP refines perspective, fisheye and equirectangular cameras, and these are not all such."
-            )
+            raise UserError("CamP refines only perspective, fisheye and equirectangular cameras.")
         self.kind: Parameterisation = self.config.parameterisation or ("focal-pose" if is_cut_out else "se3-focal")
         self._keys = self._lens_keys(rays)
         self._lenses = lenses.first_users(self._keys)

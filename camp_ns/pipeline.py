@@ -58,7 +58,6 @@ class CampPipeline(FastPipeline):
         """A dataset's camera [1], fitted to its photo against the frozen field."""
         optimizer, photo = self.model.camera_optimizer, batch["image"].to(self.device)
         rays = PixelRays(optimizer.refined(camera))
-
         depth = pivot_depths(rays.table, self.model.scene_box.aabb.to(photo))
 
         def render(table: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:

@@ -133,7 +133,8 @@ def test_a_resumed_run_keeps_its_corrections(noisy, tmp_path):
     assert unbroken[name].abs().max() > 1e-3 and torch.equal(resumed[name], unbroken[name])
 
 
-def test_the_viewers_frustums_follow_the_refinement(noisy, tmp_path):
+def test_the_viewers_frustums_follow_the_refinement(noisy, tmp_path, monkeypatch):
+    monkeypatch.setattr("core_ns.trainer.MAX_TRAINING_SECONDS_PER_VIEW", 0.05)  # frustums move with each new picture
     trainers = []
 
     def connect(trainer):
@@ -183,10 +184,12 @@ def test_a_reduced_fisheye_capture_with_one_mask_is_exported_whole_for_stock_met
     torch.testing.assert_close(stock.cameras.fx, torch.full((7, 1), given["fl_x"]), rtol=0.01, atol=0)
 
 
-def test_nerfacto_camp_trains_offline_and_its_cameras_move(noisy, tmp_path):
-    small = {"log2-hashmap-size": 10, "num-nerf-samples-per-ray": 4, "num-proposal-iterations": 1}
-    flags = [word for name, value in small.items() for word in (f"--pipeline.model.{name}", value)]
-    flags += ["--pipeline.datamanager.train-num-rays-per-batch", 64, "--max-num-iterations", 4]
-    run = train("nerfacto-camp", tmp_path, "--data", noisy, *flags)
+def test_nerfacto_camp_trains_offline_moves_its_cameras_and_is_scored(tmp_path):
+    capture = write_demo_capture(tmp_path / "capture", "forward", num_views=8, size=(16, 12))
+    small = ("--pipeline.model.log2-hashmap-size", 10, "--pipeline.model.num-nerf-samples-per-ray", 4)
+    brief = ("--pipeline.datamanager.train-num-rays-per-batch", 64, "--max-num-iterations", 4)
+    run = train("nerfacto-camp", tmp_path / "outputs", "--data", capture, *small, *brief)
     assert not [name for name in model_tensors(run) if "lpips" in name]
-    assert open_run(run / "config.yml").model.camera_optimizer.latents.abs().max() > 0
+    assert model_tensors(run)["_model.camera_optimizer.latents"].abs().max() > 0
+    scores = evaluate(run)
+    assert scores["psnr_refined"] > scores["psnr"] - 0.1
