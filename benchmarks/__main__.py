@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from datetime import datetime
 from pathlib import Path
 
 import tyro
 
-from benchmarks.cases import CASES, EXTRA_METHODS
+from benchmarks.cases import CASES
 from benchmarks.measure import Bench, time_stock_step
 from benchmarks.process import CannotMeasure
 from benchmarks.report import markdown_table
@@ -46,8 +45,6 @@ def main(
     for name in only or CASES:
         print(f"Measuring {name}, with logs in {folder / name}", file=sys.stderr)
         (folder / name).mkdir(parents=True)
-        # Only that peer's own commands may pay for importing it.
-        os.environ["NERFSTUDIO_METHOD_CONFIGS"] = EXTRA_METHODS.get(getattr(CASES[name], "method", ""), "")
         try:
             figures = bench.measure(CASES[name], folder / name)
         except CannotMeasure as error:

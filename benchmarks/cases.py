@@ -9,9 +9,6 @@ from benchmarks.camera_noise import BLENDER_NOISE, NOISE_360, Noise
 # Budgets hold for a machine on which one step of the built-in tensorf on lego takes this long, and scale with it.
 REFERENCE_STEP_SECONDS = 2.26
 
-EXTRA_METHODS = {"tensorf-so3xr3": "tensorf-so3xr3=benchmarks.stock_refiner:method"}
-"""Peers that no package registers, as NERFSTUDIO_METHOD_CONFIGS names them."""
-
 
 @dataclass(frozen=True)
 class Training:

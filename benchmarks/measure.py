@@ -75,7 +75,8 @@ class Bench:
         self._warm_up(case.method, scene, folder)
         run, usage = _train(folder, case.method, scene, case.steps, case.flags)
         scores = folder / "scores.json"
-        run_measured(folder / "eval.log", tool("ns-eval"), "--load-config", run / "config.yml", "--output-path", scores)
+        flags = ("--load-config", run / "config.yml", "--output-path", scores)
+        run_measured(folder / "eval.log", tool("ns-eval"), *flags, variables=_registering(case.method))
         evaluation = json.loads(scores.read_text())
         return {
             "run": str(run),
@@ -93,10 +94,9 @@ class Bench:
         scene = self.data / case.scene
         capture = write_noisy_capture(folder / "capture", scene, case.noise) if case.noise else scene
         figures = self._trained_and_scored(case, capture, folder)
-        config, exported = Path(figures["run"]) / "config.yml", folder / "cameras"
-        run_measured(
-            folder / "export.log", tool("ns-camp"), "cameras", "--load-config", config, "--output-dir", exported
-        )
+        exported = folder / "cameras"
+        flags = ("--load-config", Path(figures["run"]) / "config.yml", "--output-dir", exported)
+        run_measured(folder / "export.log", tool("ns-camp"), "cameras", *flags, variables=_registering(case.method))
         relative = {
             name: self.results[other][figure] + margin
             for name, (other, figure, margin) in case.margins.items()
@@ -177,6 +177,14 @@ def _training_case(name: str) -> Training:
     return case
 
 
+def _registering(method: str) -> dict[str, str]:
+    """The environment in which nerfstudio finds the one peer that no package registers."""
+    if method != "tensorf-so3xr3":
+        return {}
+    checkout = str(Path(__file__).parents[1])
+    return {"NERFSTUDIO_METHOD_CONFIGS": f"{method}=benchmarks.stock_refiner:method", "PYTHONPATH": checkout}
+
+
 def _train(
     folder: Path, method: str, scene: Path, steps: int | None, flags: tuple[str, ...] = ()
 ) -> tuple[Path, Usage]:
@@ -186,6 +194,7 @@ def _train(
         *("--viewer.quit-on-train-completion", True),
         *(("--max-num-iterations", steps) if steps else ()),
         *flags,
+        variables=_registering(method),
     )
     (config,) = folder.glob("runs/*/*/*/config.yml")
     return config.parent, usage
