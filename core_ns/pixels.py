@@ -1,5 +1,6 @@
 """Holds a capture's pixels as bytes, and draws them where the error is."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor
 
 TILE = 8
-"""Errors are kept for squares of this many pixels on a side."""
+"""Errors are kept for squares of this many pixels on a side, or larger ones where there would be too many."""
+_MOST_TILES = 1_500_000  # a run could not visit more often enough, and each takes memory
 
 _TILES_PER_STEP = 16_384  # the odds are rebuilt so seldom that a step pays for this many tiles, whatever their number
 _LEAST_ODDS = 0.1  # as a share of the mean, so that no tile is forgotten
@@ -56,13 +58,14 @@ class ErrorSampler:
     def __init__(self, sizes: Tensor, masks: PixelStore | None, num_rays_per_batch: int) -> None:
         self.num_rays_per_batch = num_rays_per_batch  # nerfstudio's exporters set this by name
         self._sizes, self._masks = sizes, masks
-        self._tile_counts = -(-sizes // TILE)
+        self._side = max(TILE, math.ceil(math.sqrt(int(sizes.prod(1).sum()) / _MOST_TILES)))
+        self._tile_counts = -(-sizes // self._side)
         self._starts = torch.nn.functional.pad(self._tile_counts.prod(1).cumsum(0), (1, 0))
         self._is_open = torch.ones(int(self._starts[-1]), dtype=torch.bool, device=sizes.device)
         if masks is not None:
             for index, tiles in enumerate(self._is_open.split(self._starts.diff().tolist())):
                 mask = masks.image(index).permute(2, 0, 1).float()
-                tiles.copy_(torch.nn.functional.max_pool2d(mask, TILE, ceil_mode=True).flatten())
+                tiles.copy_(torch.nn.functional.max_pool2d(mask, self._side, ceil_mode=True).flatten())
         self._errors = torch.full_like(self._is_open, _UNSEEN, dtype=torch.float32)
         self._new_errors, self._new_counts = torch.zeros(2, len(self._errors), device=sizes.device)
         self._reports = 0
@@ -83,7 +86,8 @@ class ErrorSampler:
         images = torch.searchsorted(self._starts, tiles, right=True) - 1
         within, across = tiles - self._starts.index_select(0, images), self._tile_counts[:, 1].index_select(0, images)
         rows = within // across
-        places = torch.stack([rows, within - rows * across], 1) * TILE + torch.randint(TILE, (count, 2), device=device)
+        corners = torch.stack([rows, within - rows * across], 1) * self._side
+        places = corners + torch.randint(self._side, (count, 2), device=device)
         last = self._sizes.index_select(0, images) - 1
         pixels = torch.cat([images[:, None], torch.minimum(places, last)], 1)
         is_valid = (places <= last).all(1)

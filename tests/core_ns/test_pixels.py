@@ -46,3 +46,12 @@ def test_draws_follow_the_error_and_their_odds_say_by_how_much():
     assert (sampler.draw()[0][:, 0] == 0).float().mean() > 0.8
     counts = hits(sampler, 20)
     assert counts[0, :13, :21].mean().item() == pytest.approx(counts[1, :30, :9].mean().item(), rel=0.05)
+
+
+def test_the_samplers_memory_stops_growing_and_its_draws_stay_even():
+    torch.manual_seed(0)
+    sampler = ErrorSampler(torch.tensor([[1000, 1500]]).repeat(2000, 1), None, 20_000)
+    assert sampler.state()["errors"].shape[1] < 1_600_000
+    shares = sampler.draw()[0] / torch.tensor([2000, 1000, 1500])
+    assert shares.max() < 1
+    torch.testing.assert_close(shares.mean(0), torch.full((3,), 0.5), atol=0.02, rtol=0)
