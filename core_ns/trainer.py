@@ -48,8 +48,10 @@ class FastTrainerConfig(TrainerConfig):
         default_factory=lambda: LoggingConfig(local_writer=LocalWriterConfig(enable=False), profiler="none")
     )
     """nerfstudio's table of timings is off, in favour of one line of progress."""
-    viewer: ViewerConfig = field(default_factory=lambda: ViewerConfig(websocket_host="127.0.0.1"))
-    """The viewer has no login, so only this machine can reach it."""
+    viewer: ViewerConfig = field(
+        default_factory=lambda: ViewerConfig(websocket_host="127.0.0.1", max_num_display_images=128)
+    )
+    """The viewer has no login, so only this machine can reach it. Each photo that it shows costs time and memory."""
     vis: Literal[
         "viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet", "viewer_legacy"
     ] = "viewer"
