@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from benchmarks.camera_noise import BLENDER_NOISE, NOISE_360, Noise
 
 # Budgets hold for a machine on which one step of the built-in tensorf on lego takes this long, and scale with it.
 REFERENCE_STEP_SECONDS = 2.26
+DEMO = "demo"
+"""The generated scene, whose exact surface is known."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Training:
 
     scene: str
     minutes: float
-    psnr: float
+    psnr: float | None
     method: str = "tensorf-vm"
     steps: int | None = None
     flags: tuple[str, ...] = ()
@@ -37,6 +39,56 @@ class Refinement:
     targets: dict[str, float] = field(default_factory=dict)
     margins: dict[str, tuple[str, str, float]] = field(default_factory=dict)
     """Targets that lie a margin above a figure of another case: (case, figure, margin)."""
+    is_scored: bool = True
+    """Otherwise only the cameras' errors are wanted."""
+
+
+@dataclass(frozen=True)
+class StepCost:
+    """What tensorf-camp adds to a step of tensorf-vm, over the last 200 steps of short runs that take turns."""
+
+    scene: str
+    percent: float
+    steps: int = 400
+    repeats: int = 2
+
+
+@dataclass(frozen=True)
+class Preconditioning:
+    cameras: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Planes:
+    """ns-train mpi-fast and ns-eval, then the frame rate, and the scores of the same geometry left diffuse."""
+
+    scene: str
+    minutes: float
+    targets: dict[str, float]
+    steps: int | None = None
+    flags: tuple[str, ...] = ()
+    fit_seconds: float | None = None
+    with_studies: bool = False
+    method: str = "mpi-fast"
+
+
+@dataclass(frozen=True)
+class WebPage:
+    """ns-mpi export, and its page in Chromium against the checkpoint."""
+
+    trained: str
+    targets: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Export:
+    """ns-tensorf mesh or a subcommand of ns-export with its default flags, and the scores of its mesh."""
+
+    trained: str
+    command: str
+    seconds: float | None = None
+    targets: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -75,16 +127,41 @@ class ImportCost:
     repeats: int = 5
 
 
-Case = Training | Refinement | Peer | Rendering | Scaling | ImportCost
+Case = (
+    Training
+    | Refinement
+    | StepCost
+    | Preconditioning
+    | Planes
+    | WebPage
+    | Export
+    | Peer
+    | Rendering
+    | Scaling
+    | ImportCost
+)
 
 _SHORT = 2200
 _CAMERA_TARGETS = {"rotation_degrees": 0.2, "position": 0.09, "focal_pixels": 27, "psnr_refined": 32}
 _CAMP = "--pipeline.model.camera-optimizer"
 
 
-def _without_preconditioner(rate: str) -> Refinement:
-    flags = (f"{_CAMP}.preconditioner", "none", "--optimizers.camera-opt.optimizer.lr", rate)
-    return Refinement("lego", 4, BLENDER_NOISE, steps=_SHORT, flags=flags)
+def _noisy(scene: str) -> dict[str, Case]:
+    """CamP on a spoilt Blender scene, beside nerfstudio's refiner and beside itself without the preconditioner."""
+    short = Refinement(scene, 4, BLENDER_NOISE, steps=_SHORT, is_scored=False)
+    plain = f"{_CAMP}.preconditioner", "none", "--optimizers.camera-opt.optimizer.lr"
+    return {
+        f"{scene}-noisy-so3xr3": Refinement(scene, 15, BLENDER_NOISE, method="tensorf-so3xr3"),
+        f"{scene}-noisy": Refinement(scene, 15, BLENDER_NOISE, targets=_CAMERA_TARGETS),
+        f"{scene}-noisy-4min": short,
+        **{f"{scene}-noisy-plain-{rate}": replace(short, flags=(*plain, rate)) for rate in ("0.002", "0.006", "0.02")},
+    }
+
+
+def _poster(scene: str, psnr: float, *flags: str, with_studies: bool = False) -> Planes:
+    settings = {"geometry": "sweep", "planes": 32, "basis-groups": 1, "basis-stride": 1, "nearby-views": 24}
+    flags += tuple(word for name, value in settings.items() for word in (f"--pipeline.model.{name}", str(value)))
+    return Planes(scene, 1, {"psnr": psnr}, steps=4, flags=flags, fit_seconds=5, with_studies=with_studies)
 
 
 def _harmless(case: str) -> dict[str, tuple[str, str, float]]:
@@ -102,11 +179,8 @@ CASES: dict[str, Case] = {
     "fern": Training("fern", 15, 25.3, memory_gb=4),
     "horns": Training("horns", 15, 28.2, memory_gb=4),
     "train": Training("train", 15, 20.5, memory_gb=4),
-    "lego-noisy": Refinement("lego", 15, BLENDER_NOISE, targets=_CAMERA_TARGETS),
-    "mic-noisy": Refinement("mic", 15, BLENDER_NOISE, targets=_CAMERA_TARGETS),
-    "lego-noisy-4min": Refinement("lego", 4, BLENDER_NOISE, steps=_SHORT),
-    **{f"lego-noisy-plain-{rate}": _without_preconditioner(rate) for rate in ("0.002", "0.006", "0.02")},
-    "lego-noisy-so3xr3": Refinement("lego", 4, BLENDER_NOISE, method="tensorf-so3xr3", steps=_SHORT),
+    **_noisy("lego"),
+    **_noisy("mic"),
     "lego-exact": Refinement("lego", 15, None, margins=_harmless("lego")),
     "fox-exact": Refinement("fox", 15, None, margins=_harmless("fox")),
     "fox-noisy": Refinement(
@@ -116,6 +190,23 @@ CASES: dict[str, Case] = {
         flags=(f"{_CAMP}.share-lens", "all"),
         margins={"psnr_refined": ("fox-exact", "psnr_refined", -0.5)},
     ),
+    "lego-step-cost": StepCost("lego", percent=25),
+    "fox-step-cost": StepCost("fox", percent=25),
+    "preconditioner": Preconditioning(cameras=1000, seconds=5),
+    "fern-mpi": Planes("fern", 2, {"psnr": 24.5, "psnr_gain": 0.3, "memory_gb": 4}),
+    "horns-mpi": Planes("horns", 1, {"psnr": 26.5, "psnr_gain": 0.3, "frames_per_second": 30}),
+    "fern-poster": _poster("fern", 20.0, "--pipeline.datamanager.downscale-factor", "2", with_studies=True),
+    "horns-poster": _poster("horns", 19.0),
+    "fern-page": WebPage("fern-mpi", {"psnr": 35, "page_mb": 25}),
+    "lego-mesh": Export("lego", "mesh", 30, {"memory_gb": 3, "overlap": 0.95}),
+    "mic-mesh": Export("mic", "mesh"),
+    "fox-mesh": Export("fox", "mesh"),
+    "lego-pointcloud": Export("lego", "pointcloud", 45),
+    "lego-tsdf": Export("lego", "tsdf", 240),
+    "lego-poisson": Export("lego", "poisson", 240),
+    "demo": Training(DEMO, 2, None, steps=1500),
+    "demo-mesh": Export("demo", "mesh", targets={"voxels": 1}),
+    **{f"demo-{command}": Export("demo", command) for command in ("tsdf", "poisson", "marching-cubes")},
     "render": Rendering("lego", seconds_per_frame=1),
     "import": ImportCost(seconds=0.3),
     "scaling": Scaling("lego", copies=10, steps=400),

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
-import json
 import re
+import subprocess
 import sys
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from benchmarks.blender import link_copies, write_camera_path
 from benchmarks.camera_noise import camera_errors, write_noisy_capture
 from benchmarks.cases import (
     CASES,
+    DEMO,
     REFERENCE_STEP_SECONDS,
     Case,
+    Export,
     ImportCost,
     Peer,
+    Planes,
+    Preconditioning,
     Refinement,
     Rendering,
     Scaling,
+    StepCost,
     Training,
+    WebPage,
 )
-from benchmarks.process import CannotMeasure, Usage, run_measured, tool
+from benchmarks.commands import Figures, as_targets, evaluate, probe, registering, train
+from benchmarks.exports import run_export
+from benchmarks.process import CannotMeasure, run_measured, tool
 
-Figures = dict[str, Any]
-
-SCORES = ("psnr", "psnr_refined", "ssim", "lpips")
 CALIBRATION_STEPS = 7
 # A run compiles all its kernels before its first step, so after this the timed one finds them cached.
 WARM_UP_STEPS = 1
+_STEP_TIME = r"(\d+) ms a step"
 
 
 def time_stock_step(data: Path, folder: Path) -> float:
@@ -54,6 +59,19 @@ class Bench:
                 return self._training(case, folder)
             case Refinement():
                 return self._refinement(case, folder)
+            case StepCost():
+                return self._step_cost(case, folder)
+            case Preconditioning():
+                figures = probe(folder, "preconditioner", "--cameras", case.cameras)[0]
+                return figures | {"seconds_target": self._budget(case.seconds)}
+            case Planes():
+                return self._planes(case, folder)
+            case WebPage():
+                return self._web_page(case, folder)
+            case Export():
+                scene = _training_case(case.trained).scene
+                figures = run_export(case, self._run_of(case.trained), self._scene(scene), scene == DEMO, folder)
+                return figures | as_targets(case.targets | {"seconds": case.seconds and self._budget(case.seconds)})
             case Peer():
                 return self._peer(case, folder)
             case Rendering():
@@ -68,27 +86,31 @@ class Bench:
 
     def _warm_up(self, method: str, scene: Path, folder: Path) -> None:
         if method not in self._warmed_up:
-            _train(folder / "warm-up", method, scene, WARM_UP_STEPS)
+            train(folder / "warm-up", method, scene, WARM_UP_STEPS)
             self._warmed_up.add(method)
 
-    def _trained_and_scored(self, case: Training | Refinement, scene: Path, folder: Path) -> Figures:
+    def _trained_and_scored(self, case: Training | Refinement | Planes, scene: Path, folder: Path) -> Figures:
         self._warm_up(case.method, scene, folder)
-        run, usage = _train(folder, case.method, scene, case.steps, case.flags)
-        scores = folder / "scores.json"
-        flags = ("--load-config", run / "config.yml", "--output-path", scores)
-        run_measured(folder / "eval.log", tool("ns-eval"), *flags, variables=_registering(case.method))
-        evaluation = json.loads(scores.read_text())
-        return {
-            "run": str(run),
-            **{name: score for name, score in evaluation["results"].items() if name in SCORES},
-            **asdict(usage),
-            "checkpoint_mb": Path(evaluation["checkpoint"]).stat().st_size / 1e6,
-            "seconds_target": self._budget(60 * case.minutes),
-        }
+        run, usage = train(folder, case.method, scene, case.steps, case.flags)
+        figures = {"run": str(run), **asdict(usage), "seconds_target": self._budget(60 * case.minutes)}
+        if isinstance(case, Refinement) and not case.is_scored:
+            return figures
+        return figures | evaluate(folder, case.method, run, with_lpips=isinstance(case, Planes))
+
+    def _scene(self, name: str) -> Path:
+        if name != DEMO:
+            return self.data / name
+        code = "from core_ns.demo.cache import cached_demo; print(cached_demo('orbit'))"
+        return Path(subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1])
+
+    def _run_of(self, case: str) -> Path:
+        if "run" not in self.results.get(case, {}):
+            raise CannotMeasure(f"the case {case} must be run first")
+        return Path(self.results[case]["run"])
 
     def _training(self, case: Training, folder: Path) -> Figures:
         targets = {"psnr": case.psnr, "memory_gb": case.memory_gb, "checkpoint_mb": case.checkpoint_mb}
-        return self._trained_and_scored(case, self.data / case.scene, folder) | _as_targets(targets)
+        return self._trained_and_scored(case, self._scene(case.scene), folder) | as_targets(targets)
 
     def _refinement(self, case: Refinement, folder: Path) -> Figures:
         scene = self.data / case.scene
@@ -96,13 +118,38 @@ class Bench:
         figures = self._trained_and_scored(case, capture, folder)
         exported = folder / "cameras"
         flags = ("--load-config", Path(figures["run"]) / "config.yml", "--output-dir", exported)
-        run_measured(folder / "export.log", tool("ns-camp"), "cameras", *flags, variables=_registering(case.method))
+        run_measured(folder / "export.log", tool("ns-camp"), "cameras", *flags, variables=registering(case.method))
         relative = {
             name: self.results[other][figure] + margin
             for name, (other, figure, margin) in case.margins.items()
             if other in self.results
         }
-        return figures | camera_errors(exported / "transforms.json", scene) | _as_targets(case.targets | relative)
+        return figures | camera_errors(exported / "transforms.json", scene) | as_targets(case.targets | relative)
+
+    def _step_cost(self, case: StepCost, folder: Path) -> Figures:
+        def step_ms(method: str, repeat: int) -> float:
+            train(part := folder / f"{method}-{repeat}", method, self.data / case.scene, case.steps)
+            return _last_number(_STEP_TIME, part / "train.log")
+
+        pairs = [(step_ms("tensorf-vm", repeat), step_ms("tensorf-camp", repeat)) for repeat in range(case.repeats)]
+        plain, refined = map(min, zip(*pairs, strict=True))
+        note = f"{plain:.0f} and {refined:.0f} ms a step, best of {case.repeats}"
+        return {"added_percent": 100 * (refined / plain - 1), "added_percent_target": case.percent, "note": note}
+
+    def _planes(self, case: Planes, folder: Path) -> Figures:
+        figures = self._trained_and_scored(case, self.data / case.scene, folder)
+        flags = ("--with-lpips", "--study-steps", case.steps) if case.with_studies else ()
+        figures |= probe(folder, "planes", "--run", figures["run"], *flags)[0]
+        figures["psnr_gain"] = figures["psnr"] - figures["diffuse"]["psnr"]
+        figures["fit_seconds"] = _last_number(r"view basis in ([\d.]+) s", folder / "train.log")
+        return figures | as_targets(case.targets | {"fit_seconds": case.fit_seconds and self._budget(case.fit_seconds)})
+
+    def _web_page(self, case: WebPage, folder: Path) -> Figures:
+        run, export = self._run_of(case.trained), folder / "export"
+        flags = ("--load-config", run / "config.yml", "--output-dir", export)
+        figures = asdict(run_measured(folder / "export.log", tool("ns-mpi"), "export", *flags))
+        figures |= probe(folder, "page", "--run", run, "--export", export)[0]
+        return figures | {"page_mb": (export / "index.html").stat().st_size / 1e6} | as_targets(case.targets)
 
     def _peer(self, case: Peer, folder: Path) -> Figures:
         ours = _training_case(case.beside)
@@ -115,9 +162,7 @@ class Bench:
         return figures | {"seconds": seconds, "note": note}
 
     def _rendering(self, case: Rendering, folder: Path) -> Figures:
-        if "run" not in self.results.get(case.trained, {}):
-            raise CannotMeasure(f"the case {case.trained} must be run first")
-        run, scene = Path(self.results[case.trained]["run"]), self.data / _training_case(case.trained).scene
+        run, scene = self._run_of(case.trained), self.data / _training_case(case.trained).scene
         # The clock starts when one extra frame has been written, which leaves out the start-up.
         path = write_camera_path(folder / "path.json", scene, run, case.frames + 1, case.side)
         usage = run_measured(
@@ -139,10 +184,10 @@ class Bench:
         for copies in (1, case.copies):
             part = folder / f"copies-{copies}"
             image_gb.append(link_copies(part / "capture", self.data / case.scene, copies) / 1e9)
-            memory_gb.append(_train(part, case.method, part / "capture", case.steps)[1].memory_gb)
-            step_ms.append(int(re.findall(r"(\d+) ms a step", (part / "train.log").read_text("utf-8"))[-1]))
+            memory_gb.append(train(part, case.method, part / "capture", case.steps)[1].memory_gb)
+            step_ms.append(_last_number(_STEP_TIME, part / "train.log"))
         note = (
-            f"{case.copies} times the images: {step_ms[0]} to {step_ms[1]} ms a step; memory grows by "
+            f"{case.copies} times the images: {step_ms[0]:.0f} to {step_ms[1]:.0f} ms a step; memory grows by "
             f"{memory_gb[1] - memory_gb[0]:.2f} GB for {image_gb[1] - image_gb[0]:.2f} GB of pixels"
         )
         return {"step_ms": step_ms, "image_gb": image_gb, "memories_gb": memory_gb, "note": note}
@@ -167,43 +212,16 @@ class Bench:
         }
 
 
-def _as_targets(targets: Figures) -> Figures:
-    return {f"{name}_target": value for name, value in targets.items()}
-
-
 def _training_case(name: str) -> Training:
     case = CASES[name]
     assert isinstance(case, Training), f"{name} is no training case"
     return case
 
 
-def _registering(method: str) -> dict[str, str]:
-    """The environment in which nerfstudio finds the one peer that no package registers."""
-    if method != "tensorf-so3xr3":
-        return {}
-    checkout = str(Path(__file__).parents[1])
-    return {"NERFSTUDIO_METHOD_CONFIGS": f"{method}=benchmarks.stock_refiner:method", "PYTHONPATH": checkout}
-
-
-def _train(
-    folder: Path, method: str, scene: Path, steps: int | None, flags: tuple[str, ...] = ()
-) -> tuple[Path, Usage]:
-    usage = run_measured(
-        folder / "train.log",
-        *(tool("ns-train"), method, "--data", scene, "--output-dir", folder / "runs"),
-        *("--viewer.quit-on-train-completion", True),
-        *(("--max-num-iterations", steps) if steps else ()),
-        *flags,
-        variables=_registering(method),
-    )
-    (config,) = folder.glob("runs/*/*/*/config.yml")
-    return config.parent, usage
-
-
 def _run_peer(folder: Path, method: str, scene: Path, *flags: object) -> Figures:
-    output = folder / "figures.json"
-    usage = run_measured(
-        folder / "peer.log",
-        *(sys.executable, "-m", "benchmarks.peer", "--method", method, "--data", scene, "--output", output, *flags),
-    )
-    return json.loads(output.read_text()) | {"memory_gb": usage.memory_gb}
+    figures, usage = probe(folder, "peer", "--method", method, "--data", scene, *flags)
+    return figures | {"memory_gb": usage["memory_gb"]}
+
+
+def _last_number(pattern: str, log: Path) -> float:
+    return float(re.findall(pattern, log.read_text("utf-8"))[-1])

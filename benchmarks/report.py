@@ -11,6 +11,13 @@ COLUMNS = {
     "rotation_degrees": ("rotation, degrees", ".3f"),
     "position": ("position", ".4f"),
     "focal_pixels": ("focal length, px", ".1f"),
+    "added_percent": ("added to a step, %", ".0f"),
+    "psnr_gain": ("above diffuse, dB", ".2f"),
+    "fit_seconds": ("basis fit, s", ".1f"),
+    "frames_per_second": ("frames a second", ".0f"),
+    "page_mb": ("page, MB", ".1f"),
+    "overlap": ("silhouette IoU", ".3f"),
+    "voxels": ("distance, voxels", ".2f"),
     "ssim": ("SSIM", ".3f"),
     "lpips": ("LPIPS", ".3f"),
     "seconds": ("time, s", ".3g"),
@@ -18,6 +25,7 @@ COLUMNS = {
     "checkpoint_mb": ("checkpoint, MB", ".1f"),
     "stock_step_seconds": ("stock step, s", ".2f"),
 }
+_HIGHER_IS_BETTER = ("psnr", "frames_per_second", "overlap")
 
 
 def markdown_table(results: dict[str, dict[str, Any]]) -> str:
@@ -39,5 +47,5 @@ def _cell(result: dict[str, Any], figure: str) -> str:
 
     if target is None:
         return show(value)
-    met = value >= target if figure.startswith("psnr") else value <= target
+    met = value >= target if figure.startswith(_HIGHER_IS_BETTER) else value <= target
     return f"{show(value)} ({show(target)}{'' if met else ', **missed**'})"

@@ -10,7 +10,6 @@ import torch
 from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from PIL import Image
-from torch import Tensor
 from trimesh import PointCloud
 
 from camp_ns.pipeline import CampPipeline
@@ -20,7 +19,7 @@ from core_ns.capture.lens import DISTORTION_KEYS
 from core_ns.checkpoint import atomic_write
 from core_ns.errors import UserError
 from core_ns.progress import say
-from core_ns.runs import open_run
+from core_ns.runs import open_run, to_input_frame
 
 TRANSFORMS, POINTS, PLOT = "transforms.json", "seed_points.ply", "camera_changes.png"
 MASKS = "refined_masks"
@@ -43,11 +42,8 @@ def export_cameras(config_path: Path, folder: Path) -> None:
     splits |= {name: datamanager.held_out_dataset(name) for name in ("val", "test")}
     outputs = datamanager.train_dataparser_outputs
 
-    def write(name: str) -> Any:
-        return atomic_write(folder / name, scratch=folder / f"{name}.partial")
-
     # Opened first, so that a folder that cannot be written is refused before the work.
-    with write(TRANSFORMS) as transforms:
+    with atomic_write(folder / TRANSFORMS) as transforms:
         views = review_views(pipeline, list(splits.values()))
         # nerfstudio takes masks and depth files for all frames or for none.
         with_depth = all(all(each.metadata.get("depth_filenames") or [None]) for each in splits.values())
@@ -55,14 +51,14 @@ def export_cameras(config_path: Path, folder: Path) -> None:
         if any(dataset.has_masks for dataset in splits.values()):
             for number, (view, frame) in enumerate(zip(views, frames, strict=True)):
                 frame["mask_path"] = f"{MASKS}/{number:05d}.png"
-                with write(frame["mask_path"]) as file:
+                with atomic_write(folder / frame["mask_path"]) as file:
                     _mask(view, (frame["w"], frame["h"])).save(file, "png")
         content = _shared_keys(outputs) | {"frames": frames}
         for name, dataset in splits.items():
             content[f"{name}_filenames"] = [str(path.absolute()) for path in dataset.image_filenames]
-        with write(POINTS) as file:
+        with atomic_write(folder / POINTS) as file:
             _write_points([view for view in views if not view.fits_badly], outputs, file)
-        with write(PLOT) as file:
+        with atomic_write(folder / PLOT) as file:
             plot_changes(views, outputs.dataparser_scale, file)
         transforms.write(json.dumps(content, indent=1).encode())
 
@@ -96,10 +92,11 @@ def _frame(view: ReviewedView, with_depth: bool) -> dict[str, Any]:
     outputs, camera = view.dataset._dataparser_outputs, view.refined
     width, height = int(outputs.cameras.width[view.index]), int(outputs.cameras.height[view.index])
     across, down = width / int(camera.width), height / int(camera.height)
+    pose = outputs.transform_poses_to_original_space(camera.camera_to_worlds, "opengl")[0]
     assert camera.distortion_params is not None
     frame = {
         "file_path": str(view.image),
-        "transform_matrix": [*_in_input_frame(camera.camera_to_worlds, outputs)[0].tolist(), [0, 0, 0, 1]],
+        "transform_matrix": [*pose.tolist(), [0, 0, 0, 1]],
         "camera_model": _MODEL_NAMES[int(camera.camera_type)],
         **{"w": width, "fl_x": across * float(camera.fx), "cx": across * float(camera.cx)},
         **{"h": height, "fl_y": down * float(camera.fy), "cy": down * float(camera.cy)},
@@ -117,12 +114,8 @@ def _mask(view: ReviewedView, size: tuple[int, int]) -> Image.Image:
     return (Image.new("1", size, 1) if mask is None else Image.fromarray(mask).resize(size)).convert("L")
 
 
-def _in_input_frame(poses: Tensor, outputs: DataparserOutputs) -> Tensor:
-    return outputs.transform_poses_to_original_space(poses, "opengl")
-
-
 def _write_points(views: list[ReviewedView], outputs: DataparserOutputs, file: IO[bytes]) -> None:
     points = torch.cat([view.points for view in views])
     colours = torch.cat([view.colours for view in views]).mul(255).round().byte()
-    positions = _in_input_frame(torch.nn.functional.pad(points[:, :, None], (3, 0)), outputs)[:, :, 3]
+    positions = torch.nn.functional.pad(points.double(), (0, 1), value=1) @ to_input_frame(outputs)[:3].T
     PointCloud(positions.numpy(), colours.numpy()).export(file, "ply")

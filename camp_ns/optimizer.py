@@ -124,6 +124,11 @@ class CampOptimizer(CameraOptimizer):
         return self.refined(camera).camera_to_worlds
 
     @torch.no_grad()
+    def training_cameras(self) -> Cameras:
+        """All of them, refined."""
+        return self._rays.cameras_from(self._table())
+
+    @torch.no_grad()
     def refined(self, camera: Cameras) -> Cameras:
         """A dataset's camera [1] in the refined frame. Any other, such as the viewer's, is in it already."""
         if camera.metadata is None or VIEW_INDEX not in camera.metadata:

@@ -16,7 +16,6 @@ from camp_ns.fitting import CameraFit
 from camp_ns.frustum import pivot_depths
 from camp_ns.model import CampModel
 from core_ns.datamanager import FastDataManager, FastDataManagerConfig
-from core_ns.kernels.launch import compile_kernels
 from core_ns.pipeline import FastPipeline, FastPipelineConfig
 from core_ns.rays import PixelRays
 
@@ -39,13 +38,17 @@ class CampPipeline(FastPipeline):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        compile_kernels(self.device)
         optimizer, dataset = self.model.camera_optimizer, self.datamanager.train_dataset
         optimizer.attach(dataset.cameras, dataset.has_alpha)
-        if self.test_mode == "val":  # the other modes only ever load a checkpoint
-            self.datamanager.train_batches()  # refuses broken cameras
-            optimizer.precondition(dataset.scene_box.aabb)
         self.datamanager.refine_rays = optimizer.apply_to_raybundle
+
+    def start(self) -> None:
+        super().start()
+        self.datamanager.train_batches()  # refuses broken cameras
+        self.model.camera_optimizer.precondition(self.datamanager.train_dataset.scene_box.aabb)
+
+    def training_cameras(self) -> Cameras:
+        return self.model.camera_optimizer.training_cameras()
 
     def render_pixels(self, rays: PixelRays, table: Tensor, places: Tensor) -> tuple[dict[str, Tensor], RayBundle]:
         """The model's outputs [R, ...] and the rays at rows and columns [R, 2] of one camera."""

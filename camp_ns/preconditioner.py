@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from camp_ns.parameterisations import POSE_SIZE, Parameterisation
-from camp_ns.projection import pixel_jacobians, project
+from camp_ns.projection import pixel_jacobians
+from core_ns.projection import project
 
 Preconditioning = Literal["full", "diagonal", "none"]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -68,9 +69,12 @@ def write_checkpoint(folder: Path, state: Mapping[str, Any]) -> Path:
 
 
 @contextmanager
-def atomic_write(path: Path, scratch: Path) -> Iterator[IO[bytes]]:
-    """Open `scratch`, and give it the name `path` once all of it is on the disk."""
+def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]:
+    """Open `scratch`, by default beside `path`, and give it that name once all of it is on the disk."""
+    scratch = scratch or path.with_name(f"{path.name}.partial")
     try:
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
         scratch.parent.mkdir(parents=True, exist_ok=True)
         try:
             with scratch.open("wb") as file:
@@ -86,6 +90,4 @@ def atomic_write(path: Path, scratch: Path) -> Iterator[IO[bytes]]:
         cause = error if isinstance(error, OSError) else error.__context__
         if not isinstance(cause, OSError):
             raise
-        raise UserError(
-            f"Cannot write {path}: {cause.strerror}. Free some space, or choose another --output-dir."
-        ) from error
+        raise UserError(f"Cannot write {path}: {cause.strerror}. Free some space, or choose another place.") from error

@@ -194,11 +194,14 @@ class FastDataManager(VanillaDataManager):
         return self._eval_batches.draw()
 
     def training_state(self) -> dict[str, Any]:
-        return self.train_batches().sampler.state()
+        """Empty for a method that draws no batches."""
+        return {} if self._train_batches is None else self._train_batches.sampler.state()
 
     def load_training_state(self, state: dict[str, Any]) -> None:
-        require_entries(state, *self.training_state())
-        self.train_batches().sampler.load_state(state)
+        if state:
+            sampler = self.train_batches().sampler
+            require_entries(state, *sampler.state())
+            sampler.load_state(state)
 
 
 class _BatchSize:

@@ -10,3 +10,8 @@ class UserError(SystemExit):
 
     def __init__(self, message: str) -> None:
         super().__init__(f"Error: {message}")
+
+
+def nothing_to_export(is_cropped: bool) -> UserError:
+    place = "the box of the --obb-* flags, which are in the model's frame" if is_cropped else "the scene"
+    return UserError(f"The training views show no surface in {place}, so there is nothing to export.")

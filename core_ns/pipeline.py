@@ -14,12 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.pipelines.base_pipeline import VanillaPipeline, VanillaPipelineConfig
 from torch import Tensor
 
 from core_ns.checkpoint import FORMAT_VERSION, check_version, require_entries
 from core_ns.errors import UserError
+from core_ns.exporters import mend_exporters
 from core_ns.identity import capture_identity, check_same_capture
+from core_ns.kernels.launch import compile_kernels
 from core_ns.progress import say
 from core_ns.viewer import OpeningView
 
@@ -52,7 +55,23 @@ class FastPipeline(VanillaPipeline):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.opening_view = OpeningView(self.datamanager.train_dataset.cameras.camera_to_worlds)
+        self.opening_view = OpeningView(self.opening_pose)
+        compile_kernels(
+            self.device, {"core_ns", *(each.__module__.partition(".")[0] for each in type(self.model).mro())}
+        )
+        mend_exporters(FastPipeline)
+
+    def start(self) -> None:
+        """Prepares a new run from the capture. A resumed or finished one has all that in its checkpoint."""
+
+    def training_cameras(self) -> Cameras:
+        """The cameras from which the model has learnt to match the training photos."""
+        return self.datamanager.train_dataset.cameras
+
+    def opening_pose(self) -> Tensor:
+        """[3, 4]: where the viewer's camera starts."""
+        poses = self.datamanager.train_dataset.cameras.camera_to_worlds
+        return poses[len(poses) // 2]
 
     @cached_property
     def _capture_identity(self) -> dict[str, Tensor]:

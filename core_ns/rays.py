@@ -1,5 +1,6 @@
 """Rays through pixels, many times faster than nerfstudio makes them, and differentiable in every camera parameter."""
 
+import functools
 from typing import Any
 
 import torch
@@ -64,13 +65,19 @@ class _Rays(torch.autograd.Function):
         return torch.zeros_like(table).scatter_add_(0, pixels[:, :1].expand_as(rows), rows), None
 
 
+@functools.lru_cache(maxsize=2)
+def pixel_grid(height: int, width: int, device: torch.device) -> Tensor:
+    """Every pixel [H * W, 3] of camera 0, row by row. It is shared, so leave it unchanged."""
+    return torch.cartesian_prod(*(torch.arange(count, device=device) for count in (1, height, width)))
+
+
 def frame_rays(camera: Cameras, crop: OrientedBox | None = None) -> RayBundle:
     """One camera's rays [H, W]. With `crop` they carry the distances at which they enter and leave it."""
     make_rays = PixelRays(camera)
     if not make_rays.is_fused:
         return camera.generate_rays(camera_indices=0, keep_shape=True, obb_box=crop)
     height, width = int(camera.height.flatten()[0]), int(camera.width.flatten()[0])
-    rays = make_rays(torch.cartesian_prod(*(torch.arange(count, device=camera.device) for count in (1, height, width))))
+    rays = make_rays(pixel_grid(height, width, camera.device))
     if crop is not None:
         rays.nears, rays.fars = (end[:, None] for end in intersect_obb(rays.origins, rays.directions, crop))
     return rays.reshape((height, width))

@@ -3,8 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.engine.trainer import TrainerConfig
 from nerfstudio.utils.eval_utils import eval_setup
+from torch import Tensor
 from yaml import YAMLError
 
 from core_ns.checkpoint import list_checkpoints
@@ -27,3 +30,10 @@ def open_run(config_path: Path) -> Any:
         return eval_setup(config_path, test_mode="test", update_config_callback=beside_config)[1]
     except (YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"{config_path} is not the config.yml of a run ({type(error).__name__}).") from error
+
+
+def to_input_frame(outputs: DataparserOutputs) -> Tensor:
+    """[4, 4] in double precision: from a point of the model's frame to the capture's own frame and scale."""
+    to_model = torch.eye(4, dtype=torch.float64)
+    to_model[:3] = outputs.dataparser_scale * outputs.dataparser_transform[:3].double()
+    return to_model.inverse()

@@ -23,6 +23,7 @@ from nerfstudio.viewer.viewer import Viewer
 from core_ns.checkpoint import atomic_write, list_checkpoints, require_entries, write_checkpoint
 from core_ns.errors import UserError
 from core_ns.interrupts import StopRequest
+from core_ns.kernels.launch import describe_backend
 from core_ns.pipeline import DIVERGENCE_ADVICE, FastPipeline
 from core_ns.progress import TrainingProgress, say
 from core_ns.ranges import check_ranges
@@ -137,8 +138,6 @@ class FastTrainer(Trainer):
         return self._shut_down or self._stop_request.signal_number is not None
 
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
-        from core_ns.kernels.launch import describe_backend  # imports Numba, which registration must not
-
         try:
             say(f"Training on {self.device}: {describe_backend(torch.device(self.device))}")
             super().setup(test_mode)
@@ -153,7 +152,9 @@ class FastTrainer(Trainer):
             say(f"Viewer at http://{self.config.viewer.websocket_host}:{self.viewer_state.viser_server.get_port()}")
 
     def setup_optimizers(self) -> Optimizers:
-        """Build the optimizers and resume. This is the only hook between building the model and showing it."""
+        """Start or resume the model, and build the optimizers. No other hook comes before the viewer shows it."""
+        if self._resumed is None:
+            self.pipeline.start()
         groups = {name: dict(group) for name, group in self.config.optimizers.items()}
         for group in groups.values():
             if isinstance(group["scheduler"], CosineScheduleConfig):
@@ -259,7 +260,7 @@ class FastTrainer(Trainer):
 
     def _write_config(self, load_step: int | None) -> None:
         self._config_to_save.load_step = load_step
-        with atomic_write(self.base_dir / "config.yml", scratch=self.base_dir / "config.partial") as file:
+        with atomic_write(self.base_dir / "config.yml") as file:
             file.write(yaml.dump(self._config_to_save).encode())
 
     def _after_train(self) -> None:

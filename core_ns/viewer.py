@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
 from nerfstudio.viewer.viewer_elements import ViewerControl
@@ -10,22 +12,22 @@ from viser import ClientHandle
 
 
 class OpeningView(ViewerControl):
-    """Opens the viewer at the middle one of `poses` [N, 3, 4].
+    """Opens the viewer at the pose [3, 4] that `find_pose` gives.
 
     The viewer's own choice, half a unit from the origin, is inside the subject. Both ns-train and ns-viewer find this
     control among the attributes of a pipeline.
     """
 
-    def __init__(self, poses: Tensor) -> None:
+    def __init__(self, find_pose: Callable[[], Tensor]) -> None:
         super().__init__()
-        self._poses = poses
+        self._find_pose = find_pose
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
         self.viser_server.on_client_connect(self._place_camera)
 
     def _place_camera(self, client: ClientHandle) -> None:
-        backward, position = self._poses[len(self._poses) // 2, :, 2:].T.numpy(force=True)
+        backward, position = self._find_pose()[:, 2:].T.numpy(force=True)
         # The mouse orbits this point: straight ahead, and as far away as the subject.
         look_at = position - backward * max(float(np.linalg.norm(position)), 1.0)
         with client.atomic():

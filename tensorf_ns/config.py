@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import tyro
 from nerfstudio.configs.config_utils import to_immutable_dict
@@ -92,6 +92,9 @@ class TensoRFModelConfig(ModelConfig):
     """Also report LPIPS-VGG. Its weights are downloaded on first use."""
     eval_num_rays_per_chunk: int = within(16384, 1, 2**24)
     """Rays rendered at once."""
+
+    sdf_field: ClassVar[bool] = True
+    """`ns-export marching-cubes` asks for this name before it calls the field's `forward_geonetwork`."""
 
     # These stock settings would do nothing here, so they get no flags.
     enable_collider: tyro.conf.Suppress[bool] = False

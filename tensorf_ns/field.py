@@ -17,6 +17,7 @@ from tensorf_ns.factors import Factors
 from tensorf_ns.heads import Head
 from tensorf_ns.ops.lookup import sum_slopes
 from tensorf_ns.ops.march import Samples, StepRule, march
+from tensorf_ns.ops.march_kernels import CELL
 from tensorf_ns.ops.space import BOX, Space, Triple
 
 DENSITY_SHIFT = -9.0
@@ -26,7 +27,13 @@ LEAST_DEPTH = 4e-3
 """A sample that stops less light than this is left out."""
 OCCUPIED_DEPTH = 2e-2
 """A cell is empty unless a sample in it could stop this much. Products of factors leave faint ghosts everywhere."""
+SURFACE_DEPTH = 0.2
+"""A sample on a surface stops about this much."""
 
+_EMPTY_FEATURE = -20.0
+_FEATURES_PER_VOXEL = 20.0
+_LEAST_STRIDE = 0.003
+"""Below the distance at which marching-cubes stops refining, up to its resolution 2048."""
 _UNIT_SPACE = Space(BOX, tuple(torch.eye(3, 4).flatten().tolist()), (1.0,) * 3, (-1.0,) * 3, (1.0,) * 3, 0.0, 0.0)
 
 
@@ -98,6 +105,33 @@ class TensoRFField(Field):
         """Unit vectors [N, 3] in the world along which density falls, at the same points in the cube and the world."""
         slopes = sum_slopes(self.density.table.detach(), self.density.layout, points)
         return -torch.nn.functional.normalize(self.space.pull_back(world_points, slopes), dim=1)
+
+    def features_at(self, positions: Tensor) -> Tensor:
+        """The density feature [N] at world positions [N, 3]. Outside the grid it is that of empty space."""
+        points = self.space.to_unit(positions)
+        return self.density(points, summed=True).masked_fill_((points - 0.5).abs_().amax(1) > 0.5, _EMPTY_FEATURE)
+
+    def world_voxel(self, position: Tensor) -> float:
+        """The side, in world units, of a cube as large as the voxel at a position [3]."""
+        slopes = self.space.pull_back(position.expand(3, 3), torch.eye(3, device=position.device))
+        return float(slopes.det().abs() * math.prod(count - 1 for count in self.size)) ** (-1 / 3)
+
+    @torch.no_grad()
+    def forward_geonetwork(self, positions: Tensor) -> Tensor:
+        """A signed distance [N, 1] to the surface, for `ns-export marching-cubes`.
+
+        That command refines only where the value is small, so it errs toward zero: it is the density near the
+        surface, and the clearance of the occupancy grid farther out.
+        """
+        matrix, points = self.space.matrix(positions.device), self.space.to_unit(positions)
+        # Voxels are smallest inside a box or subject, and at the front of a frustum.
+        voxel = min(
+            self.world_voxel(matrix[:, :3].inverse() @ (matrix.new_tensor([0, 0, 1]) - matrix[:, 3])), _LEAST_STRIDE
+        )
+        close = ((self.feature_at(SURFACE_DEPTH) - self.features_at(positions)) / _FEATURES_PER_VOXEL).clamp(-1, 1)
+        last = points.new_tensor(self.size) - 1
+        x, y, z = (torch.minimum(points.clamp(0, 1) * last, last - 1).long() // CELL).unbind(1)
+        return voxel * (close + CELL * (self.clearances[z, y, x].float() - 1).relu())[:, None]
 
     def get_density(self, ray_samples: RaySamples) -> tuple[Tensor, Tensor]:
         """Density per world unit along each ray, and the appearance components."""

@@ -23,6 +23,7 @@ from tensorf_ns.occupancy import cell_counts
 from tensorf_ns.ops import composite
 from tensorf_ns.ops.follow import follow_rays, world_points
 from tensorf_ns.ops.march import Samples
+from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE
 from tensorf_ns.ops.regularize import add_penalty_gradient
 from tensorf_ns.ops.space import FAR
 from tensorf_ns.plane_view import PlaneView
@@ -126,21 +127,26 @@ class TensoRFModel(Model):
         # An empty ray ends past the subject, which tells the TSDF exporter that all it crossed is free.
         past_subject = rays.origins.norm(dim=1) + 2
         depth = torch.where(is_hit, composite.median_distance(weights, opacities, samples), past_subject)
+        surface = opacities * (depth < _DEPTH_REACH * past_subject)
+        if self.field.space.has_backdrop:
+            surface = surface.scatter_add(0, samples.rays, -weights * (samples.features == BACKDROP_FEATURE)).relu()
         depth = torch.minimum(depth, _DEPTH_REACH * past_subject)
-        return {"depth": depth[:, None], "normals": (normals / 2 + 0.5).clamp(0, 1)}
+        return {"depth": depth[:, None], "normals": (normals / 2 + 0.5).clamp(0, 1), "surface": surface[:, None]}
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         rays = frame_rays(camera, obb_box)
         if rays.nears is not None:
             rays.nears = rays.nears.clamp(min=self.field.space.near)
-        return self.get_outputs_for_camera_ray_bundle(rays) | self.plane_view.pictures(*rays.shape)
+        outputs = self.get_outputs_for_camera_ray_bundle(rays)
+        del outputs["surface"]  # only exporters want it
+        return outputs | self.plane_view.pictures(*rays.shape)
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
-        """The colour without the background, and the opacity."""
+        """The colour without the background, and the opacity of what has a place: the sky must give no points."""
         opacity = outputs["accumulation"]
         colour = (outputs[output_name] - (1 - opacity) * self._background()) / opacity.clamp(min=1e-4)
-        return torch.cat([colour.clamp(0, 1), opacity], -1)
+        return torch.cat([colour.clamp(0, 1), outputs.get("surface", opacity)], -1)
 
     def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Tensor]:
         """Also leaves each ray's `squared_errors` among the outputs."""

@@ -10,7 +10,6 @@ from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttrib
 from torch import Tensor
 
 from core_ns.datamanager import FastDataManager, FastDataManagerConfig
-from core_ns.kernels.launch import compile_kernels
 from core_ns.memory import require_memory
 from core_ns.pipeline import FastPipeline, FastPipelineConfig
 from core_ns.progress import say
@@ -43,13 +42,7 @@ class TensoRFPipeline(FastPipeline):
     datamanager: FastDataManager
     model: TensoRFModel
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if self.test_mode == "val":  # the other modes only ever load a checkpoint
-            self._place_field()
-        compile_kernels(self.device)
-
-    def _place_field(self) -> None:
+    def start(self) -> None:
         model, config = self.model, self.config.model
         self.datamanager.train_batches()
         layout = self.datamanager.choose_layout()
@@ -66,12 +59,12 @@ class TensoRFPipeline(FastPipeline):
             self.device,
         )
         model.field.start(space, first_resolution(config, recipe.resolution), recipe.step_size)
-        model.sampler.check(model.field, self.device)
         if (colour := self.datamanager.train_dataparser_outputs.alpha_color) is not None:
             model.background.copy_(colour)
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None and attributes.optimizers is not None
+        self.model.sampler.check(self.model.field, self.device)
         planned_steps = attributes.trainer.config.max_num_iterations
         growth = Growth(self.config.model, self.model.recipe.resolution, planned_steps)
         trainer, table_adam = attributes.trainer, attributes.optimizers.optimizers["factors"]

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 import torch
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from numpy.typing import NDArray
 
 from core_ns.capture.forward import fit_forward_layout, suits_forward_layout
 from core_ns.capture.images import shows_isolated_object
@@ -44,10 +45,7 @@ def choose_layout(
             cube = cube.snapped_to(Box((low + high) / 2, (high - low) / 2, np.eye(3)))
             return _box_layout("box", cube, scale, near=0.1 * cube.reach)
 
-    bounds = outputs.metadata["depth_bounds"].double().numpy()[kept] if "depth_bounds" in outputs.metadata else None
-    points = _sparse_points(outputs)
-    if len(points) < MIN_POINTS and bounds is None:
-        points = triangulate_points(cameras, images)
+    points, bounds = known_content(outputs, kept)
     if len(points) < MIN_POINTS:
         points = guess_points(rig, bounds)
 
@@ -71,9 +69,15 @@ def choose_layout(
     return _box_layout("box" if kind == "box" else "contract", subject, scale, near)
 
 
-def _sparse_points(outputs: DataparserOutputs) -> Array:
+def known_content(outputs: DataparserOutputs, views: NDArray[np.intp]) -> tuple[Array, Array | None]:
+    """Sparse points [P, 3], and the depth bounds [N, 2] of some `views`. With neither, their photos are matched."""
+    bounds = outputs.metadata["depth_bounds"].double().numpy()[views] if "depth_bounds" in outputs.metadata else None
     points = outputs.metadata.get("points3D_xyz", torch.zeros(0, 3)).double().numpy()
-    return points[np.isfinite(points).all(axis=-1)]
+    points = points[np.isfinite(points).all(axis=-1)]
+    if len(points) < MIN_POINTS and bounds is None:
+        images = [outputs.image_filenames[index] for index in views]
+        points = triangulate_points(outputs.cameras[torch.from_numpy(views)], images)
+    return points, bounds
 
 
 def _box_layout(kind: Literal["box", "contract"], box: Box, scale: float, near: float) -> SceneLayout:

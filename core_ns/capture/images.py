@@ -1,4 +1,4 @@
-"""Reads photos and masks. Pixels are taken as stored: like COLMAP and nerfstudio, this ignores EXIF rotation."""
+"""Reads photos, masks and depth maps as they are stored: like COLMAP and nerfstudio, this ignores EXIF rotation."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -92,6 +92,23 @@ def read_mask(path: Path, size: Size) -> NDArray[np.bool_]:
     kept = Image.fromarray((levels > black).astype(np.uint8) * 255)
     # A reduced pixel that mixes in anything masked is masked too.
     return np.asarray(kept.resize(size, Image.Resampling.BOX)) == 255
+
+
+def read_depth(path: Path, photo_size: Size) -> NDArray[np.float32]:
+    """[H, W] in the file's own levels and at its own size, with NaN for holes."""
+    if path.suffix.lower() == ".npy":
+        with reading(path, "a depth map"):
+            depth = np.load(path).astype(np.float32).squeeze()
+    else:
+        with _open(path) as image:
+            depth = np.asarray(image, dtype=np.float32)
+    if depth.ndim != 2:
+        raise UserError(f"{path} has the shape {depth.shape}, but a depth map has one number for each pixel.")
+    require_same_shape(path, (depth.shape[1], depth.shape[0]), photo_size, "its photo")
+    is_known = np.isfinite(depth) & (depth > 0)
+    if not is_known.any():
+        raise UserError(f"{path} holds no depth: all of it is zero or not a number.")
+    return np.where(is_known, depth, np.float32("nan"))
 
 
 def _alpha_channels(paths: Sequence[Path]) -> Iterator[NDArray[np.uint8]]:

@@ -41,7 +41,8 @@ def _add_total(array: Floats, index: int, value: Lanes) -> None:
 @functools.cache
 def _binder(threads_per_item: int) -> Binder:
     jit = cuda.jit(device=True)
-    atomics = {language.add: jit(with_globals(_add)), language.add_total: jit(with_globals(_add_total))}
+    atomics: dict[Any, Any] = dict.fromkeys((language.add_one, language.add_total), jit(with_globals(_add_total)))
+    atomics[language.add] = jit(with_globals(_add))
     # The simulator runs plain Python, and its wrapper around each call would only make that slower.
     return Binder((lambda function: function) if config.ENABLE_CUDASIM else jit, threads_per_item, atomics)
 

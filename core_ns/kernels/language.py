@@ -83,6 +83,12 @@ def add(array: Floats, start: int, count: int, value: Lanes) -> None:
 
 
 @inline
+def add_one(array: Floats, index: int, value: float) -> None:
+    """Adds a scalar to one element, under the same rule as `add`."""
+    array[index] += value
+
+
+@inline
 def add_total(array: Floats, index: int, value: Lanes) -> None:
     """Adds the sum of the lanes to one element, under the same rule as `add`."""
     array[index] += value

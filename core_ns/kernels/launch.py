@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -79,12 +79,13 @@ def kernel(*, lanes: bool = False, grain: int = 64, cpu_only: bool = False) -> C
     return lambda body: Kernel(body, lanes, grain, cpu_only)
 
 
-def _compile_all(backend: Backend) -> None:
+def _compile_all(backend: Backend, packages: Container[str] | None = None) -> None:
     from core_ns.kernels.notice import announcing_compilation
 
     with announcing_compilation():
         for each in Kernel.every:
-            if backend == "cpu" or not each.cpu_only:
+            is_wanted = packages is None or each.body.__module__.partition(".")[0] in packages
+            if is_wanted and (backend == "cpu" or not each.cpu_only):
                 each.compiled(backend)
 
 
@@ -136,10 +137,10 @@ def force_backend(backend: Backend) -> Iterator[None]:
         _forced_backend = previous
 
 
-def compile_kernels(device: torch.device) -> None:
-    """Compiles every imported kernel now. The viewer interrupts its renders, which a compilation would not survive."""
+def compile_kernels(device: torch.device, packages: Container[str] | None = None) -> None:
+    """Compiles the imported kernels of these packages now. A compilation would not survive the viewer's interrupts."""
     if (backend := backend_for(device)) != "torch":
-        _compile_all(backend)
+        _compile_all(backend, packages)
 
 
 def describe_backend(device: torch.device) -> str:

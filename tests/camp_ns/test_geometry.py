@@ -4,7 +4,7 @@ import torch
 from camp_ns.frustum import frustum_points
 from camp_ns.parameterisations import FOCAL, SIZE, corrected, cross_matrices, pose_deltas
 from camp_ns.preconditioner import pixel_covariances, preconditioners
-from camp_ns.projection import project
+from core_ns.projection import project
 from core_ns.rays import PixelRays
 from tests.camp_ns.rigs import KINDS, MODELS, WIDTH, rig
 

@@ -1,0 +1,65 @@
+"""The settings of a multi-plane image."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import tyro
+from nerfstudio.configs.config_utils import to_immutable_dict
+from nerfstudio.models.base_model import ModelConfig
+
+from core_ns.ranges import within
+
+MOST_PLANES = 256
+MOST_FUNCTIONS = 256
+
+
+def _model_class() -> type:
+    from mpi_ns.model import MPIModel  # so that other methods' commands do not import it
+
+    return MPIModel
+
+
+@dataclass
+class MPIModelConfig(ModelConfig):
+    """A stack of planes with view-dependent colour. Settings left at None follow the capture."""
+
+    _target: type = field(default_factory=_model_class)
+    geometry: Literal["fitted", "depth-files", "sweep", "monocular"] = "fitted"
+    """Fit alpha and colour to all views. Or use one photo, with depth from its file, a plane sweep or a network."""
+    depth_model: str = "depth-anything/Depth-Anything-V2-Small-hf"
+    """The Hugging Face name or the folder of the monocular network."""
+    reference_view: str | None = None
+    """The file name of the training photo that the planes face. Only the views near it are used."""
+    nearby_views: int | None = within(None, 2, math.inf)
+    """Use only so many views, those closest to the reference."""
+    planes: int | None = within(None, 2, MOST_PLANES)
+    """Planes, evenly spaced in disparity from the nearest content to infinity."""
+    colour_groups: int = within(18, 1, MOST_PLANES)
+    """Neighbouring planes share their fitted base colour in so many groups."""
+    smoothing: float = within(1.0, 0, math.inf)
+    """Scales the total variation of the fitted alpha and colour."""
+    basis: Literal["fourier", "sh", "none"] = "fourier"
+    """The functions of the view direction: Fourier features, spherical harmonics, or none for a diffuse image."""
+    basis_functions: int = within(8, 1, MOST_FUNCTIONS)
+    """Each has a coefficient for red, green and blue."""
+    basis_groups: int = within(8, 1, MOST_PLANES)
+    """Neighbouring planes share their coefficients in so many groups."""
+    basis_stride: int = within(4, 1, 64)
+    """Pixels from one set of coefficients to the next."""
+    basis_steps: int = within(6, 1, math.inf)
+    """The last steps of the run fit the coefficients. With a depth map, every step does."""
+    ridge: float = within(0.5, 1e-6, math.inf)
+    """The pull of the coefficients toward zero, in views' worth of evidence."""
+    lpips: bool = False
+    """Also report LPIPS-VGG. Its weights are downloaded on first use."""
+    eval_num_rays_per_chunk: int = within(2**18, 1, 2**24)
+    """Rays rendered at once."""
+
+    # These stock settings would do nothing here, so they get no flags.
+    enable_collider: tyro.conf.Suppress[bool] = False
+    collider_params: tyro.conf.Suppress[dict[str, float] | None] = None
+    loss_coefficients: tyro.conf.Suppress[dict[str, float]] = to_immutable_dict({})
+    prompt: tyro.conf.Suppress[str | None] = None

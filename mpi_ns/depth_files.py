@@ -1,0 +1,26 @@
+"""The depth maps that come with a capture."""
+
+import numpy as np
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from numpy.typing import NDArray
+
+from core_ns.capture.images import read_depth
+from core_ns.errors import UserError
+
+_REMEDY = "--pipeline.model.geometry sweep finds depth from the photos."
+
+
+def views_with_depth(outputs: DataparserOutputs) -> list[int]:
+    views = [index for index, path in enumerate(outputs.metadata.get("depth_filenames") or []) if path]
+    if not views:
+        raise UserError(f"No training view of the capture has a depth_file_path. {_REMEDY}")
+    return views
+
+
+def depth_of_view(outputs: DataparserOutputs, view: int) -> NDArray[np.float32]:
+    """Depth [H, W] along the camera's axis, in the model's units, with NaN for holes."""
+    if view not in views_with_depth(outputs):
+        raise UserError(f"{outputs.image_filenames[view]} has no depth_file_path. {_REMEDY}")
+    size = int(outputs.cameras.width[view]), int(outputs.cameras.height[view])
+    unit = outputs.metadata["depth_unit_scale_factor"] * outputs.dataparser_scale
+    return read_depth(outputs.metadata["depth_filenames"][view], size) * np.float32(unit)

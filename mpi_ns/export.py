@@ -1,0 +1,168 @@
+"""Writes the planes as images, their description, and a web page that holds both. See docs/formats.md."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from core_ns.checkpoint import atomic_write
+from core_ns.dataparser import DEMO_DATA
+from core_ns.errors import UserError
+from core_ns.progress import say
+from core_ns.runs import open_run, to_input_frame
+from mpi_ns.ops.planes import groups_of
+from mpi_ns.ops.rules import LEAST_ALPHA, LEAST_LIGHT
+from mpi_ns.pipeline import MPIPipeline
+
+FORMAT, VERSION = "fastfields-mpi", 1
+PAGE, DESCRIPTION, IMAGES = "index.html", "mpi.json", "planes"
+MOST_LAYERS = 256
+"""What WebGL2 promises an array texture."""
+
+_ALPHA_LEVELS = 48
+"""Alpha is rounded to so many levels, evenly in its root, which halves the files."""
+_MEDIA_TYPES = {".png": "image/png", ".jpg": "image/jpeg"}
+_OWN_IMAGE = re.compile(r"(alpha|colour|gloss)_[\d_]+\.(png|jpg)")
+
+
+def export_run(config_path: Path, folder: Path) -> None:
+    pipeline = open_run(config_path)
+    if not isinstance(pipeline, MPIPipeline):
+        raise UserError(f"The run of {config_path} has no planes. Train with mpi-fast.")
+    export_planes(pipeline, folder)
+    say(f"Wrote {folder / PAGE} ({(folder / PAGE).stat().st_size / 1e6:.1f} MB), {DESCRIPTION} and {IMAGES}/")
+
+
+def scene_name(capture: Path) -> str:
+    if capture == DEMO_DATA:
+        return "demo"
+    return (capture.parent if capture.is_file() else capture).name
+
+
+@torch.no_grad()
+def export_planes(pipeline: MPIPipeline, folder: Path) -> None:
+    for path in (folder / PAGE, folder / DESCRIPTION):
+        if path.is_file() and FORMAT.encode() not in path.read_bytes():
+            raise UserError(f"{path} is not from an earlier export, and would be lost. Choose another --output-dir.")
+    field = pipeline.model.field
+    coefficients = field.coefficients.movedim(3, 1)
+    if (layers := coefficients.shape[:2].numel()) > MOST_LAYERS:
+        raise UserError(
+            f"The run has {layers} layers of coefficients, and browsers promise {MOST_LAYERS}. "
+            "Train with fewer --pipeline.model.basis-groups or basis-functions."
+        )
+    scales = coefficients.abs().flatten(2).amax(2).clamp(min=1e-6)
+    alpha = {f"{IMAGES}/alpha_{plane:03d}.png": image for plane, image in enumerate(field.planes.alpha[:-1])}
+    alpha[f"{IMAGES}/alpha_{len(alpha):03d}.png"] = torch.ones_like(field.planes.alpha[-1])
+    colours = {
+        f"{IMAGES}/colour_{group:03d}.jpg": image for group, image in enumerate(field.planes.colours.movedim(1, 3))
+    }
+    gloss = {
+        f"{IMAGES}/gloss_{group:03d}_{function:03d}.jpg": (128 + 127 * image / scales[group, function]) / 255
+        for group, images in enumerate(coefficients)
+        for function, image in enumerate(images)
+    }
+    description = _describe(pipeline, list(alpha), list(colours), list(gloss), scales)
+
+    # The page is opened first, so that a folder that cannot be written is refused before the work.
+    with atomic_write(folder / PAGE) as page, ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        images = alpha | colours | gloss
+        encoded = dict(zip(images, pool.map(_encode, images.values()), strict=True))
+        page.write(_page(description, encoded).encode())
+        # While the images are replaced there is no description, so that none ever names a mix of two exports.
+        (folder / DESCRIPTION).unlink(missing_ok=True)
+        for name, content in (encoded | {DESCRIPTION: json.dumps(description).encode()}).items():
+            with atomic_write(folder / name) as file:
+                file.write(content)
+    for path in (folder / IMAGES).iterdir():
+        if _OWN_IMAGE.fullmatch(path.name) and f"{IMAGES}/{path.name}" not in encoded:
+            path.unlink()
+
+
+def _describe(
+    pipeline: MPIPipeline, alpha: list[str], colours: list[str], gloss: list[str], scales: Tensor
+) -> dict[str, Any]:
+    field, datamanager = pipeline.model.field, pipeline.datamanager
+    place, (planes, height, width) = field.placement, field.planes.alpha.shape
+    to_input = to_input_frame(datamanager.train_dataparser_outputs)
+    unit = float(to_input[0, :3].norm())
+    pose = torch.tensor([*place.pose, [0, 0, 0, 1]], dtype=torch.float64)
+    cameras = datamanager.train_dataset.cameras[torch.tensor(place.views)]
+    offsets = unit * (cameras.camera_to_worlds[:, :, 3] - pose[:3, 3]) @ pose[:3, :2]
+    view_size = (torch.cat([cameras.width / cameras.fx, cameras.height / cameras.fy], 1) * place.focal).median(0).values
+    pose = to_input @ pose
+    pose[:3, :3] /= unit
+    across, down = width / place.width, height / place.height  # an unfinished run has smaller planes
+    count = scales.shape[1]
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "name": scene_name(datamanager.dataparser.config.data),
+        "camera": {
+            "camera_to_world": pose.tolist(),
+            **{"width": width, "fx": across * place.focal, "cx": across * place.centre[0]},
+            **{"height": height, "fy": down * place.focal, "cy": down * place.centre[1]},
+        },
+        "planes": [
+            {
+                "disparity": (1 - plane / (planes - 1)) / (unit * place.near),
+                "alpha": name,
+                "colour": one,
+                "gloss": other,
+            }
+            for plane, (name, one, other) in enumerate(
+                zip(
+                    alpha,
+                    *(groups_of(planes, len(each), scales.device).tolist() for each in (colours, scales)),
+                    strict=True,
+                )
+            )
+        ],
+        "colours": colours,
+        "gloss": [
+            {"images": gloss[group * count : (group + 1) * count], "scales": own.tolist()}
+            for group, own in enumerate(scales)
+        ],
+        "basis": {"cone": field.gloss.cone.tolist(), "table": field.basis.double().round(decimals=4).tolist()},
+        "cutoffs": {"alpha": LEAST_ALPHA, "light": LEAST_LIGHT},
+        "view": {
+            "size": view_size.round().long().tolist(),
+            "focal": place.focal,
+            "range": [corner.tolist() for corner in offsets.aminmax(dim=0)],
+            "focus_disparity": field.typical_nearness() / (unit * place.near),
+        },
+    }
+
+
+def _encode(image: Tensor) -> bytes:
+    """Alpha [H, W] as a grey PNG, and colour [H, W, 3] as a JPEG that keeps its full chroma."""
+    if is_alpha := image.ndim == 2:
+        image = (image.sqrt() * _ALPHA_LEVELS).round_().div_(_ALPHA_LEVELS).square_() * (image >= LEAST_ALPHA / 2)
+    picture, file = Image.fromarray(image.mul(255).round_().byte().numpy(force=True)), io.BytesIO()
+    if is_alpha:
+        picture.save(file, "png")
+    else:
+        picture.save(file, "jpeg", quality=92, subsampling="4:4:4", optimize=True)
+    return file.getvalue()
+
+
+def _page(description: dict[str, Any], images: dict[str, bytes]) -> str:
+    addresses = {
+        name: f"data:{_MEDIA_TYPES[Path(name).suffix]};base64,{base64.b64encode(content).decode()}"
+        for name, content in images.items()
+    }
+    # With no "<" in it, a name cannot end the element that holds it.
+    data = json.dumps({"description": description, "images": addresses}).replace("<", "\\u003c")
+    web = files("mpi_ns") / "web"
+    page = (web / "page.html").read_text("utf-8").replace("/* viewer.js */", (web / "viewer.js").read_text("utf-8"))
+    return page.replace("/* data */", data)

@@ -1,0 +1,164 @@
+"""The multi-plane image as a module that can be resized, saved and loaded."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d
+
+from core_ns.checkpoint import require_entries
+from core_ns.kernels.tables import as_table, table_zeros
+from mpi_ns import bases
+from mpi_ns.ops import tiles
+from mpi_ns.ops.gloss import CHANNELS, Gloss
+from mpi_ns.ops.planes import Planes, groups_of
+from mpi_ns.ops.rays import render_rays
+from mpi_ns.ops.rules import TILE_HEIGHT, TILE_WIDTH
+from mpi_ns.photos import Photo
+from mpi_ns.placement import Placement
+from mpi_ns.rectify import render_frame
+
+_NOWHERE = Placement(torch.eye(3, 4).tolist(), 1.0, (0.0, 0.0), TILE_WIDTH, TILE_HEIGHT, 2, 1.0, [], None)
+_GREY = 0.5
+
+
+class MPIField(nn.Module):
+    """Starts as a grey placeholder, and gets its place from `start` or from a checkpoint.
+
+    The tables change shape and are stored by tiles, so they are extra state and no buffers. They are made on the
+    device that the module is on at the time.
+    """
+
+    to_planes: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("to_planes", torch.zeros(3, 4), persistent=False)
+        self.start(_NOWHERE)
+
+    @property
+    def device(self) -> torch.device:
+        return self.to_planes.device
+
+    def start(self, placement: Placement) -> None:
+        self.placement, self.to_planes = placement, placement.to_planes().to(self.device)
+        self.fill_evenly((2, TILE_HEIGHT, TILE_WIDTH), 1)
+        self.remove_gloss()
+
+    def remove_gloss(self) -> None:
+        cone = self.to_planes.new_tensor([[-1.0, -1.0], [1.0, 1.0]])
+        self.set_gloss(cone.new_zeros(1, TILE_HEIGHT, TILE_WIDTH, 0, 3), cone.new_zeros(1, 1, 0), cone)
+
+    def fill_evenly(self, shape: tuple[int, int, int], groups: int) -> None:
+        """Grey planes, each of which stops the same share of a ray's light."""
+        alpha = 1 / torch.arange(shape[0], 0, -1.0)
+        alpha[-1] = 0
+        self.set_planes(alpha.view(-1, 1, 1).expand(shape), torch.tensor(_GREY).expand(groups, 3, *shape[1:]))
+
+    def set_planes(self, alpha: Tensor, colours: Tensor) -> None:
+        self._adopt(as_table(alpha, self.device), as_table(colours, self.device))
+
+    def _adopt(self, alpha: Tensor, colours: Tensor) -> None:
+        self.planes = Planes(self.to_planes, alpha, colours, tiles.live_tiles(alpha))
+
+    def set_gloss(self, coefficients: Tensor, basis: Tensor, cone: Tensor) -> None:
+        """From coefficients [groups, h, w, functions, 3] and a tabulated basis [S, S, functions]."""
+        self.basis = basis.to(self.device, torch.float32)
+        expanded = bases.for_kernels(self.basis)
+        table = table_zeros(torch.Size([*coefficients.shape[:3], expanded.shape[2]]), self.device)
+        used = tiles.live_in_groups(self.planes.live, len(table)).float()
+        tile_counts = table.shape[1] // TILE_HEIGHT, table.shape[2] // TILE_WIDTH
+        live = adaptive_max_pool2d(max_pool2d(used, 3, 1, 1), tile_counts).byte()
+        self.gloss = Gloss(table, expanded, cone.to(self.device), live)
+        self.coefficients.copy_(coefficients)
+
+    @property
+    def coefficients(self) -> Tensor:
+        """A view [groups, h, w, functions, 3] without the padding."""
+        table = self.gloss.coefficients
+        return table.unflatten(3, (table.shape[3] // CHANNELS, CHANNELS))[..., : self.basis.shape[2], :3]
+
+    def render_camera(self, position: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What `render_rays` gives for one camera's `directions` [H, W, 3], by the fastest way."""
+        picture = render_frame(self.planes, self.gloss, position, directions)
+        if picture is None:
+            return render_rays(
+                self.planes, self.gloss, position.expand_as(directions).flatten(0, 1), directions.flatten(0, 1)
+            )
+        return picture[:3].flatten(1).T, torch.ones_like(picture[3]).flatten(), picture[3].flatten()
+
+    def render_photo(self, photo: Photo) -> Tensor:
+        """The colours [H, W, 3] that the photo's camera sees."""
+        origins, directions = photo.rays()
+        return self.render_camera(origins[0], directions.view(*photo.pixels.shape[:2], 3))[0].unflatten(
+            0, photo.pixels.shape[:2]
+        )
+
+    def typical_nearness(self) -> float:
+        """Of what the reference camera sees: 1 on the first plane, and 0 at infinity."""
+        alpha = self.planes.alpha[:-1, ::TILE_HEIGHT, ::TILE_WIDTH]
+        height, width = alpha.shape[1:]
+        light = (1 - alpha[:, height // 4 : height - height // 4, width // 4 : width - width // 4]).cumprod(0)
+        return float((light < 0.5).float().mean(0).median())
+
+    def resize(self, shape: tuple[int, int, int], groups: int) -> None:
+        """Another number of planes, rows and columns that shows the same picture."""
+        old, count = self.planes, shape[0]
+        alpha, colours = (table_zeros(torch.Size(each), self.device) for each in (shape, (groups, 3, *shape[1:])))
+        thinning = (len(old.alpha) - 1) / (count - 1)
+        for plane in range(count - 1):
+            before, share = divmod(plane * thinning, 1)
+            between = old.alpha[int(before)].lerp(old.alpha[min(int(before) + 1, len(old.alpha) - 2)], share)
+            alpha[plane] = _resized((1 - (1 - between) ** thinning)[None], shape[1:])[0]
+        for group, source in enumerate(groups_of(groups, len(old.colours), self.device).tolist()):
+            colours[group] = _resized(old.colours[source], shape[1:])
+        self._adopt(alpha.clamp_(tiles.FAINTEST, tiles.DENSEST), colours)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        live = tiles.live_tiles(self.planes.alpha)
+        return {
+            "placement": dataclasses.asdict(self.placement),
+            "live": live,
+            "alpha": _by_tiles(self.planes.alpha)[live.bool()].half(),
+            "colour_groups": len(self.planes.colours),
+            "colours": _by_tiles(self.planes.colours.flatten(0, 1))[
+                live_colours(live, len(self.planes.colours)).bool()
+            ].half(),
+            "coefficients": self.coefficients.half(),
+            "basis": self.basis,
+            "cone": self.gloss.cone,
+        }
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        require_entries(
+            state, "placement", "live", "alpha", "colour_groups", "colours", "coefficients", "basis", "cone"
+        )
+        self.start(Placement(**state["placement"]))
+        live = state["live"].to(self.device)
+        colours = _unpacked(state["colours"], live_colours(live, state["colour_groups"]), _GREY)
+        self._adopt(_unpacked(state["alpha"], live, tiles.FAINTEST), colours.unflatten(0, (-1, 3)))
+        self.set_gloss(state["coefficients"], state["basis"], state["cone"])
+
+
+def live_colours(live: Tensor, groups: int) -> Tensor:
+    """The tiles in use of each group's red, green and blue."""
+    return tiles.live_in_groups(live, groups).repeat_interleave(3, 0)
+
+
+def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
+    return interpolate(image[None], size, mode="bilinear")[0]
+
+
+def _by_tiles(table: Tensor) -> Tensor:
+    """[L, H, W] viewed as [L, H / 8, W / 16, 8, 16]."""
+    return table.unflatten(2, (-1, TILE_WIDTH)).unflatten(1, (-1, TILE_HEIGHT)).transpose(2, 3)
+
+
+def _unpacked(packed: Tensor, live: Tensor, elsewhere: float) -> Tensor:
+    layers, rows, columns = live.shape
+    table = table_zeros(torch.Size([layers, rows * TILE_HEIGHT, columns * TILE_WIDTH]), live.device)
+    _by_tiles(table.fill_(elsewhere))[live.bool()] = packed.to(table)
+    return table

@@ -1,0 +1,50 @@
+"""The method `mpi-fast`, as nerfstudio finds it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import tyro
+from nerfstudio.configs.dataparser_configs import AnnotatedDataParserUnion
+from nerfstudio.plugins.types import MethodSpecification
+
+from core_ns.datamanager import FastDataManagerConfig
+from core_ns.dataparser import CaptureDataParserConfig
+from core_ns.pipeline import FastPipelineConfig
+from core_ns.trainer import FastTrainerConfig
+from mpi_ns.config import MPIModelConfig
+
+
+def _pipeline_class() -> type:
+    from mpi_ns.pipeline import MPIPipeline  # so that other methods' commands do not import it
+
+    return MPIPipeline
+
+
+@dataclass
+class MPIDataManagerConfig(FastDataManagerConfig):
+    """The capture."""
+
+    dataparser: AnnotatedDataParserUnion = field(default_factory=lambda: CaptureDataParserConfig(demo="forward"))
+    """Reads the capture."""
+
+    # The planes are fitted to whole photos, and place themselves.
+    scene_space: tyro.conf.Suppress[Literal["auto"]] = "auto"
+    scene_scale: tyro.conf.Suppress[float] = 1.0
+    train_num_rays_per_batch: tyro.conf.Suppress[int] = 1024
+
+
+@dataclass
+class MPIPipelineConfig(FastPipelineConfig):
+    """The capture and the planes."""
+
+    _target: type = field(default_factory=_pipeline_class)
+    datamanager: MPIDataManagerConfig = field(default_factory=MPIDataManagerConfig)
+    model: MPIModelConfig = field(default_factory=MPIModelConfig)
+
+
+mpi_fast = MethodSpecification(
+    FastTrainerConfig(method_name="mpi-fast", max_num_iterations=200, pipeline=MPIPipelineConfig(), optimizers={}),
+    "A view-dependent multi-plane image of forward-facing photos, which renders in real time.",
+)

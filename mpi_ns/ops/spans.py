@@ -1,0 +1,130 @@
+"""Renders a whole picture, or compares one with a photo and takes the gradient, a register of pixels at a time.
+
+The picture is rectified: it faces the planes, and has their pixel size. Each plane then appears in it only shifted
+and slightly scaled, so neighbouring pixels read neighbouring texels.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from core_ns.kernels.launch import count_parts, has_kernels
+from core_ns.kernels.tables import scratch
+from mpi_ns.ops import span_kernels as kernels
+from mpi_ns.ops.gloss import Origin
+from mpi_ns.ops.planes import RAYS_PER_CHUNK, Planes, blended, median_planes, weigh
+from mpi_ns.ops.span_kernels import COUNTS, ENTRY, SPAN
+
+_SPANS_PER_LAUNCH = {"cpu": 1024, "cuda": 8192}
+"""On a CPU, what passes from one kernel to the next should stay in the cache."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """A rectified picture whose every ray stays inside the planes: see `safe_limits`."""
+
+    origin: Origin
+    corner: tuple[float, float]
+    """The texel, x and y, at which the first pixel's ray meets the last plane."""
+    rows: int
+    columns: int
+
+    @property
+    def stride(self) -> int:
+        """The columns, rounded up to whole spans."""
+        return -(-self.columns // SPAN) * SPAN
+
+
+def safe_limits(origin: Origin, height: int, width: int) -> tuple[float, float, float, float]:
+    """The left, top, right and bottom texel of the last plane between which a camera's rays stay inside them all."""
+    a, b, c = origin
+
+    def limits(offset: float, side: int, guard: float) -> tuple[float, float]:
+        low, high = ((edge + 0.5 - offset * side) / (1 - c) - 0.5 for edge in (guard, side - 1.01))
+        return max(low, guard), min(high, side - 1.01)
+
+    # Where a plane appears enlarged, a register of texels starts before that of its first pixel.
+    (left, right), (top, bottom) = limits(a, width, 0.01 + SPAN * max(c, 0)), limits(b, height, 0.01)
+    return left, top, right, bottom
+
+
+@torch.no_grad()
+def render_window(planes: Planes, tints: Tensor, window: Window) -> Tensor:
+    """[4, rows, columns]: red, green, blue, and the fractional plane by which each ray has lost half its light.
+
+    `tints` [groups, 3, h, w] are added to the planes' colours.
+    """
+    picture = scratch(planes.alpha.device, 4, window.rows, window.stride)
+    if has_kernels(picture):
+        tables = planes.alpha, planes.live, planes.colours, tints, len(tints), *tints.shape[2:]
+        kernels.render(picture[0].numel() // SPAN, *_arguments(planes, window), *tables, picture)
+    else:
+        for pixels, places, weights in _samples(planes, window, torch.ones_like(picture[0], dtype=torch.bool)):
+            colours = blended(planes.colours, places, weights) + blended(tints, places, weights)
+            picture.flatten(1)[:, pixels] = torch.cat([colours.T, median_planes(weights)[None]])
+    return picture[..., : window.columns]
+
+
+def add_photo_gradient(
+    planes: Planes,
+    window: Window,
+    photo: Tensor,
+    colour_gradient: Tensor,
+    alpha_gradient: Tensor | None = None,
+    spread_weight: float = 0.0,
+) -> Tensor:
+    """Adds to the gradients, and returns the sum of the squared errors.
+
+    `photo` is [4, rows, stride], from 0 to 255, and a pixel counts where its fourth value is 255. The loss is the sum
+    over pixels of half the squared error, plus `spread_weight` times the expected distance, in depths of the whole
+    stack, between two of the ray's samples.
+    """
+    if not has_kernels(planes.alpha):
+        return _add_by_definition(planes, window, photo, colour_gradient, alpha_gradient, spread_weight)
+    device, arguments = planes.alpha.device, _arguments(planes, window)
+    truth, misses = scratch(device, *photo.shape).copy_(photo), scratch(device, 3, *photo.shape[1:])
+    spans, most = misses[0].numel() // SPAN, _SPANS_PER_LAUNCH[device.type]
+    owners = torch.arange(planes.alpha.shape[1] + len(planes.colours), device=device) % count_parts(device)
+    gradients = (
+        colour_gradient,
+        colour_gradient if alpha_gradient is None else alpha_gradient,
+        alpha_gradient is not None,
+    )
+    for first in range(0, spans, most):
+        count = min(most, spans - first)
+        counts = torch.empty(count, SPAN, dtype=torch.int64, device=device)
+        shared = *arguments, first, count, scratch(device, len(planes.alpha), count, ENTRY), counts, misses
+        kernels.compare(count, *shared, planes.alpha, planes.live, planes.colours, truth, spread_weight)
+        kernels.scatter(count, *shared, owners, *gradients)
+    return misses.view(-1) @ misses.view(-1)
+
+
+def _arguments(planes: Planes, window: Window) -> tuple[object, ...]:
+    view = planes.alpha.new_tensor([*range(SPAN), *window.origin, *window.corner])
+    return view, *planes.alpha.shape, len(planes.colours), window.rows, window.stride
+
+
+def _samples(planes: Planes, window: Window, counts: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For chunks of the pixels that count: their flat indices, and what `weigh` makes of them."""
+    for pixels in counts.flatten().nonzero()[:, 0].split(RAYS_PER_CHUNK):
+        texels = torch.stack([pixels % window.stride, pixels // window.stride], 1) + 0.5
+        far_places = (texels + texels.new_tensor(window.corner)) / texels.new_tensor(planes.alpha.shape[:0:-1])
+        yield pixels, *weigh(planes, far_places, texels.new_tensor(window.origin[:2]) - far_places * window.origin[2])
+
+
+@torch.enable_grad()
+def _add_by_definition(
+    planes: Planes, window: Window, photo: Tensor, colour_gradient: Tensor, alpha_gradient: Tensor | None, spread: float
+) -> Tensor:
+    planes = replace(
+        planes, alpha=planes.alpha.detach().requires_grad_(), colours=planes.colours.detach().requires_grad_()
+    )
+    planes.colours.grad, planes.alpha.grad = colour_gradient, alpha_gradient  # autograd accumulates in place
+    depths, total = torch.arange(len(planes.alpha), device=photo.device) / len(planes.alpha), planes.alpha.new_zeros(())
+    for pixels, places, weights in _samples(planes, window, photo[3] > COUNTS):
+        squares = (blended(planes.colours, places, weights) - photo[:3].flatten(1).T[pixels] / 255).square().sum()
+        (squares / 2 + spread * (weights @ (depths[:, None] - depths).abs() * weights).sum()).backward()
+        total += squares.detach()
+    return total

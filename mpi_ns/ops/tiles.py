@@ -1,0 +1,191 @@
+"""Finds the tiles that are in use, and smooths and updates only those.
+
+A table is [layers, H, W], and `live` is uint8 [layers, H / 8, W / 16].
+"""
+
+from dataclasses import astuple, dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool2d
+
+from core_ns.kernels.language import (
+    WIDTH,
+    Bytes,
+    Floats,
+    Lanes,
+    Work,
+    any_nonzero,
+    f32,
+    inline,
+    load,
+    root,
+    spread,
+    store,
+    where_positive,
+)
+from core_ns.kernels.launch import has_kernels, kernel
+from mpi_ns.ops.planes import groups_of
+from mpi_ns.ops.rules import LEAST_ALPHA, TILE_HEIGHT, TILE_WIDTH
+
+FAINTEST, DENSEST = 0.002, 0.99
+"""A fitted alpha stays between these, where it can still change and still has a gradient."""
+_LONGEST_STEP = 1.5
+
+
+@dataclass(frozen=True)
+class Update:
+    """RMSprop on a gradient that keeps `momentum` of itself for the next step."""
+
+    rate: float
+    momentum: float
+    forgetting: float
+    """The new squared gradient's share of the running mean."""
+    eps: float
+    is_alpha: bool
+    """Alpha steps in its logit, so that what is nearly empty stays so. A colour steps plainly."""
+
+
+def live_tiles(alpha: Tensor) -> Tensor:
+    """The tiles of `alpha` [D, H, W] with a texel that counts in or beside them, and the whole last plane."""
+    planes, height, width = alpha.shape
+    if has_kernels(alpha):
+        live = torch.zeros(planes, height // TILE_HEIGHT, width // TILE_WIDTH, dtype=torch.uint8, device=alpha.device)
+        _find_live(live.numel(), alpha, height, width, live)
+    else:
+        tile = TILE_HEIGHT, TILE_WIDTH
+        live = (max_pool2d(alpha, (tile[0] + 2, tile[1] + 2), tile, padding=1) >= LEAST_ALPHA).byte()
+    live[-1] = 1
+    return live
+
+
+def live_in_groups(live: Tensor, groups: int) -> Tensor:
+    """The tiles that any plane of each group uses."""
+    owners = groups_of(len(live), groups, live.device)
+    return torch.stack([live[owners == group].amax(0) for group in range(groups)])
+
+
+def texel_mask(live: Tensor) -> Tensor:
+    """[layers, H, W], true in the live tiles."""
+    return live.bool().repeat_interleave(TILE_HEIGHT, 1).repeat_interleave(TILE_WIDTH, 2)
+
+
+def add_smoothing_gradient(
+    table: Tensor, live: Tensor, gradient: Tensor, weight: float, knee: float, l1: float
+) -> None:
+    """The slope of Huber's loss between neighbours, which reaches `weight` at a difference of `knee`, plus `l1`.
+
+    A layer's first and last rows are left out, and the end of one row counts as beside the start of the next.
+    """
+    if has_kernels(table):
+        _smooth(live.numel(), table, live, gradient, *table.shape[1:], weight, knee, l1)
+        return
+    width, texels = table.shape[2], table.flatten(1, 2)
+    pulls = sum(((texels - texels.roll(shift, 1)) / knee).clamp(-1, 1) for shift in (1, -1, width, -width))
+    gradient[:, 1:-1] += (texel_mask(live) * (weight * pulls + l1).view_as(table))[:, 1:-1]
+
+
+def update(table: Tensor, live: Tensor, gradient: Tensor, squares: Tensor, rule: Update) -> None:
+    """One step of `rule` on the live tiles. Each column of a tile shares one of the `squares` [layers, H / 8, W]."""
+    if has_kernels(table):
+        _update(live.numel(), table, live, gradient, squares, *table.shape[1:], *astuple(rule))
+        return
+    mask = texel_mask(live)
+    squares.lerp_(gradient.square().unflatten(1, (-1, TILE_HEIGHT)).mean(2), mask[:, ::TILE_HEIGHT] * rule.forgetting)
+    rates = (rule.rate / (squares.sqrt() + rule.eps)).repeat_interleave(TILE_HEIGHT, 1)
+    steps = (rates * gradient).clamp(-_LONGEST_STEP, _LONGEST_STEP)
+    moved = _stepped_alpha(table, steps).clamp(FAINTEST, DENSEST) if rule.is_alpha else (table - steps).clamp(0, 1)
+    table.copy_(moved.where(mask, table))
+    gradient *= torch.where(mask, rule.momentum, 1.0)
+
+
+@inline
+def _stepped_alpha(alpha: Lanes, step: Lanes) -> Lanes:
+    """sigmoid(logit(alpha) - step), with a ratio in place of the exponential."""
+    odds = alpha * (2.0 - step)
+    return odds / (odds + (1.0 - alpha) * (2.0 + step))
+
+
+@inline
+def _between(value: Lanes, lowest: float, highest: float) -> Lanes:
+    return where_positive(lowest - value, spread(lowest), where_positive(value - highest, spread(highest), value))
+
+
+@inline
+def _corner(tile: int, width: int) -> tuple[int, int]:
+    """A tile's first row, counted through all layers, and its first column."""
+    across = width // TILE_WIDTH
+    return tile // across * TILE_HEIGHT, tile % across * TILE_WIDTH
+
+
+@kernel(lanes=True, grain=512)
+def _find_live(work: Work, alpha: Floats, height: int, width: int, live: Bytes) -> None:
+    top, left = _corner(work.item, width)
+    layer_top, end = top - top % height, min(left + TILE_WIDTH + 1, width)
+    for row in range(max(top - 1, layer_top), min(top + TILE_HEIGHT + 1, layer_top + height)):
+        for column in range(max(left - 1, 0) + work.lane, end, WIDTH):
+            shortfall = LEAST_ALPHA - load(alpha, row * width + column, end - column)
+            if any_nonzero(where_positive(shortfall, spread(0.0), spread(1.0))):
+                live[work.item] = 1
+                return
+
+
+@kernel(lanes=True, grain=512)
+def _smooth(
+    work: Work,
+    table: Floats,
+    live: Bytes,
+    gradient: Floats,
+    height: int,
+    width: int,
+    weight: float,
+    knee: float,
+    l1: float,
+) -> None:
+    if not live[work.item]:
+        return
+    top, left = _corner(work.item, width)
+    layer_top = top - top % height
+    for row in range(max(top, layer_top + 1), min(top + TILE_HEIGHT, layer_top + height - 1)):
+        start = row * width + left
+        for at in range(start + work.lane, start + TILE_WIDTH, WIDTH):
+            value, pull = load(table, at, WIDTH), spread(0.0)
+            for neighbour in (at - 1, at + 1, at - width, at + width):
+                pull += _between(value - load(table, neighbour, WIDTH), -knee, knee)
+            store(gradient, at, WIDTH, load(gradient, at, WIDTH) + pull * (weight / knee) + l1)
+
+
+@kernel(lanes=True, grain=512)
+def _update(
+    work: Work,
+    table: Floats,
+    live: Bytes,
+    gradient: Floats,
+    squares: Floats,
+    height: int,
+    width: int,
+    rate: float,
+    momentum: float,
+    forgetting: float,
+    eps: float,
+    is_alpha: bool,
+) -> None:
+    if not live[work.item]:
+        return
+    top, left = _corner(work.item, width)
+    for column in range(left + work.lane, left + TILE_WIDTH, WIDTH):
+        start, own, total = top * width + column, top // TILE_HEIGHT * width + column, spread(0.0)
+        for at in range(start, start + TILE_HEIGHT * width, width):
+            total += load(gradient, at, WIDTH) * load(gradient, at, WIDTH)
+        # The tiny terms keep both tables out of the denormal range, where arithmetic is many times slower.
+        square = (1.0 - forgetting) * load(squares, own, WIDTH) + forgetting / f32(TILE_HEIGHT) * total + 1e-30
+        store(squares, own, WIDTH, square)
+        rates = rate / (root(square) + eps)
+        for at in range(start, start + TILE_HEIGHT * width, width):
+            slope, value = load(gradient, at, WIDTH), load(table, at, WIDTH)
+            step = _between(rates * slope, -_LONGEST_STEP, _LONGEST_STEP)
+            if is_alpha:
+                store(table, at, WIDTH, _between(_stepped_alpha(value, step), FAINTEST, DENSEST))
+            else:
+                store(table, at, WIDTH, _between(value - step, 0.0, 1.0))
+            store(gradient, at, WIDTH, momentum * slope + 1e-15)

@@ -1,0 +1,39 @@
+"""The command `ns-tensorf`."""
+
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+Triple = tuple[float, float, float]
+
+
+def mesh(
+    load_config: Path,
+    output: Path,
+    resolution: int = 512,
+    max_faces: int | None = None,
+    frame: Literal["input", "model"] = "input",
+    obb_center: Triple | None = None,
+    obb_rotation: Triple | None = None,
+    obb_scale: Triple | None = None,
+) -> None:
+    """Write the surface that the training cameras see as a mesh with vertex colours.
+
+    Args:
+        load_config: The config.yml of a run of tensorf-vm, tensorf-cp or tensorf-camp.
+        output: A file that ends in .ply, .obj or .glb.
+        resolution: Cubes along the longest side of the subject, or of what the crop box holds.
+        max_faces: Simplify the mesh to at most so many triangles.
+        frame: The capture's own frame and scale, or the model's, which nerfstudio's Blender add-on expects.
+        obb_center: The crop box's centre in the model's frame, as the viewer's Export tab gives it.
+        obb_rotation: Its roll, pitch and yaw, in radians.
+        obb_scale: Its sides.
+    """
+    from tensorf_ns.mesh.export import crop_box, export_mesh  # so that --help need not wait for nerfstudio
+
+    export_mesh(load_config, output, resolution, max_faces, frame, crop_box(obb_center, obb_rotation, obb_scale))
+
+
+def entrypoint() -> None:
+    tyro.extras.subcommand_cli_from_dict({"mesh": mesh})

@@ -1,0 +1,97 @@
+"""From a run to a coloured mesh in a file."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from nerfstudio.data.scene_box import OrientedBox
+from trimesh import Trimesh
+from trimesh.transformations import rotation_matrix
+
+from core_ns.checkpoint import atomic_write
+from core_ns.errors import UserError
+from core_ns.progress import say
+from core_ns.runs import open_run, to_input_frame
+from core_ns.texturing import surface_colours
+from tensorf_ns.commands import Triple
+from tensorf_ns.mesh.sight import Witnesses
+from tensorf_ns.mesh.surface import extract_surface
+from tensorf_ns.mesh.tidy import seen_part, simplified, vertex_normals
+from tensorf_ns.pipeline import TensoRFPipeline
+
+FORMATS = ("ply", "obj", "glb")
+RESOLUTIONS = 8, 2048
+_FEWEST_FACES = 4
+_COLOUR_REACH = 2.0
+"""In cubes, or in the field's voxels if those are larger."""
+
+
+def crop_box(center: Triple | None, rotation: Triple | None, scale: Triple | None) -> OrientedBox | None:
+    if center is None and rotation is None and scale is None:
+        return None
+    if scale is None or not all(0 < side < math.inf for side in scale):
+        raise UserError("A crop box needs --obb-scale, with three sides above 0.")
+    return OrientedBox.from_params(center or (0.0, 0.0, 0.0), rotation or (0.0, 0.0, 0.0), scale)
+
+
+@torch.no_grad()
+def export_mesh(
+    config_path: Path,
+    output: Path,
+    resolution: int,
+    max_faces: int | None,
+    frame: Literal["input", "model"],
+    crop: OrientedBox | None,
+) -> None:
+    if (kind := output.suffix[1:].lower()) not in FORMATS:
+        raise UserError(f"--output must end in .ply, .obj or .glb, and {output} does not.")
+    if not RESOLUTIONS[0] <= resolution <= RESOLUTIONS[1]:
+        raise UserError(f"--resolution must lie between {RESOLUTIONS[0]} and {RESOLUTIONS[1]}, not {resolution}.")
+    if max_faces is not None and max_faces < _FEWEST_FACES:
+        raise UserError(f"--max-faces must be at least {_FEWEST_FACES}.")
+    pipeline = open_run(config_path)
+    if not isinstance(pipeline, TensoRFPipeline):
+        raise UserError(f"The run of {config_path} has no TensoRF field. ns-export poisson serves other methods.")
+
+    # Opened first, so that a target that cannot be written is refused before the work.
+    with atomic_write(output) as file:
+        witnesses = Witnesses(pipeline)
+        vertices, faces, cube = extract_surface(witnesses, resolution, crop)
+        say(f"Keeping what the cameras see of {len(faces):,} faces")
+        vertices, faces = seen_part(vertices, faces, witnesses, cube)
+        if max_faces is not None and len(faces) > max_faces:
+            say(f"Simplifying {len(faces):,} faces")
+            vertices, faces = simplified(vertices, faces, max_faces)
+        say(f"Colouring {len(vertices):,} vertices")
+        normals = vertex_normals(vertices, faces)
+        points, outward = vertices.to(pipeline.device), normals.to(pipeline.device)
+        reach = _COLOUR_REACH * max(cube, witnesses.voxel)
+        colours = surface_colours(pipeline.model, points, witnesses.typical_directions(points, outward), reach).cpu()
+        if kind == "glb":  # glTF's vertex colours are linear
+            colours = torch.where(colours > 0.04045, ((colours + 0.055) / 1.055) ** 2.4, colours / 12.92)
+
+        matrix = _placement(pipeline.datamanager.train_dataparser_outputs, frame, is_y_up=kind == "glb")
+        mesh = Trimesh(
+            vertices.numpy() @ matrix[:3, :3].T + matrix[:3, 3],
+            faces.numpy(),
+            vertex_normals=normals.numpy() @ matrix[:3, :3].T / np.linalg.norm(matrix[0, :3]),
+            vertex_colors=colours.mul(255).round().byte().numpy(),
+            process=False,
+        )
+        mesh.export(file, kind, **{"vertex_normal" if kind == "ply" else "include_normals": True})
+    say(f"Wrote {len(faces):,} faces to {output}")
+
+
+def _placement(outputs: DataparserOutputs, frame: Literal["input", "model"], is_y_up: bool) -> np.ndarray:
+    """[4, 4] from the model's frame, whose z is up, to the file's."""
+    matrix = to_input_frame(outputs).numpy() if frame == "input" else np.eye(4)
+    if not is_y_up:
+        return matrix
+    upright = np.eye(4)
+    upright[:3, :3] = matrix[:3, :3].T / np.linalg.norm(matrix[0, :3])
+    return rotation_matrix(-math.pi / 2, [1, 0, 0]) @ upright @ matrix
