@@ -83,7 +83,7 @@ class WebPage:
 
 @dataclass(frozen=True)
 class Export:
-    """ns-tensorf mesh or a subcommand of ns-export with its default flags, and the scores of its mesh."""
+    """ns-tensorf mesh or a subcommand of ns-export, and the scores of its mesh."""
 
     trained: str
     command: str

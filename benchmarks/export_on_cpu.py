@@ -3,7 +3,10 @@
 import torch
 from nerfstudio.scripts.exporter import entrypoint
 
+from core_ns import exporters
+
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         torch.Tensor.cuda = lambda self: self  # type: ignore[method-assign, assignment, misc]
+        exporters.require_cuda = lambda: None
     entrypoint()

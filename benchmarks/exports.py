@@ -17,7 +17,8 @@ def run_export(case: Export, run: Path, scene: Path, is_demo: bool, folder: Path
         command = tool("ns-tensorf"), "mesh", "--output", mesh
     elif case.command == "marching-cubes":
         command = sys.executable, "-m", "benchmarks.export_on_cpu", *command[1:], "--resolution", 512
-    figures = asdict(run_measured(folder / "export.log", *command, "--load-config", run / "config.yml"))
+    figures: Figures = {"note": "at resolution 512"} if case.command == "marching-cubes" else {}
+    figures |= asdict(run_measured(folder / "export.log", *command, "--load-config", run / "config.yml"))
     if case.command == "pointcloud":
         return figures
     flags = (*(() if is_ours else ("--in-model-frame",)), *(("--is-demo",) if is_demo else ()))

@@ -149,7 +149,11 @@ class Bench:
         flags = ("--load-config", run / "config.yml", "--output-dir", export)
         figures = asdict(run_measured(folder / "export.log", tool("ns-mpi"), "export", *flags))
         figures |= probe(folder, "page", "--run", run, "--export", export)[0]
-        return figures | {"page_mb": (export / "index.html").stat().st_size / 1e6} | as_targets(case.targets)
+        return (
+            figures
+            | {"page_mb": (export / "index.html").stat().st_size / 1e6, "note": "PSNR against Python"}
+            | as_targets(case.targets)
+        )
 
     def _peer(self, case: Peer, folder: Path) -> Figures:
         ours = _training_case(case.beside)

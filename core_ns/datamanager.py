@@ -79,10 +79,20 @@ class StoredDataset(CaptureDataset):
 class Batches:
     """Draws batches of rays from one dataset."""
 
-    def __init__(self, dataset: StoredDataset, rays: int, device: torch.device | str, force_device: bool) -> None:
+    def __init__(
+        self,
+        dataset: StoredDataset,
+        rays: int,
+        device: torch.device | str,
+        force_device: bool,
+        with_colours: bool = True,
+    ) -> None:
         self._device = device
         sizes = torch.cat([dataset.cameras.height, dataset.cameras.width], 1)
-        self._images = dataset.store = PixelStore(sizes, 3 + dataset.has_alpha, dataset.get_numpy_image)
+        if with_colours:
+            self._images = dataset.store = PixelStore(sizes, 3 + dataset.has_alpha, dataset.get_numpy_image)
+        else:
+            self._images = PixelStore(sizes, 0, lambda index: np.empty((*sizes[index].tolist(), 0)))
         masks = None
         if dataset.has_masks:
             masks = PixelStore(sizes, 1, lambda index: np.atleast_3d(np.asarray(dataset.get_numpy_mask(index))))
@@ -121,6 +131,8 @@ class FastDataManager(VanillaDataManager):
         super().__init__(config, test_mode="test" if test_mode == "inference" else test_mode, **kwargs)
         self.refine_rays: Callable[[RayBundle], None] | None = None
         """Corrects each training batch in place, for the trainer and the exporters alike."""
+        self.draws_colours = True
+        """Exporters want only the rays, for which no photo needs decoding."""
 
     def _dataset(self, outputs: DataparserOutputs) -> StoredDataset:
         if not outputs.cameras.shape:
@@ -164,9 +176,12 @@ class FastDataManager(VanillaDataManager):
     def train_batches(self) -> Batches:
         """Loads the training images on the first call."""
         if self._train_batches is None:
-            check_dataset(self.train_dataset)
+            if self.draws_colours:
+                check_dataset(self.train_dataset)
             rays = self.config.train_num_rays_per_batch
-            self._train_batches = Batches(self.train_dataset, rays, self.device, self.config.images_on_gpu)
+            self._train_batches = Batches(
+                self.train_dataset, rays, self.device, self.config.images_on_gpu, self.draws_colours
+            )
         return self._train_batches
 
     @property

@@ -1,33 +1,66 @@
-"""Mends two of nerfstudio's exporters for our runs. They offer no hook, so their functions are wrapped.
+"""Mends nerfstudio's exporters for our runs.
 
-This happens only once ns-export has opened a run of ours, and the wrappers pass any other pipeline straight on.
+They offer no hook and tell a pipeline nothing, so the running exporter is found on the stack, and three of its
+functions are wrapped. The wrappers are set only once ns-export has opened a run of ours, and pass any other pipeline
+straight on.
 """
 
 from __future__ import annotations
 
 import functools
 import sys
+import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
+from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
 from torch import Tensor
 
-from core_ns.errors import nothing_to_export
+from core_ns.errors import UserError, nothing_to_export
 
 _PATIENCE = 64
-"""Batches of rays that may find no point at all, which at the default size is two million rays."""
+"""Batches of rays before a point cloud's progress is judged. At the default size that is two million rays."""
+_MOST_BATCHES = 50_000
+_MOST_FUSED_VIEWS, _LONGEST_FUSED_SIDE = 200, 800
+_WIDEST_HALF_ANGLE = np.radians(55)
+_STOCK_BOX = (-1, -1, -1), (1, 1, 1)
 
 
-def mend_exporters(our_pipelines: type) -> None:
-    if (script := sys.modules.get("nerfstudio.scripts.exporter")) is None:
+def mend_exporters(pipeline: Any, our_pipelines: type) -> None:
+    if (exporter := _running_exporter()) is None:
         return
-    _wrap(script, "generate_point_cloud", _finite_point_cloud, our_pipelines)
-    _wrap(script.texture_utils, "export_textured_mesh", _quick_texture, our_pipelines)
+    script = sys.modules[type(exporter).__module__]
+    if isinstance(exporter, script.ExportMarchingCubesMesh):
+        require_cuda()
+    pipeline.datamanager.draws_colours = False
+    if (getattr(exporter, "bounding_box_min", None), getattr(exporter, "bounding_box_max", None)) == _STOCK_BOX:
+        exporter.bounding_box_min, exporter.bounding_box_max = map(tuple, pipeline.model.scene_box.aabb.tolist())
+    _wrap(script, "generate_point_cloud", _point_cloud, our_pipelines)
+    _wrap(script.tsdf_utils, "export_tsdf_mesh", _fused_mesh, our_pipelines)
+    _wrap(script.texture_utils, "export_textured_mesh", _textured_mesh, our_pipelines)
+
+
+def require_cuda() -> None:
+    if not torch.cuda.is_available():
+        raise UserError("ns-export marching-cubes needs CUDA. ns-tensorf mesh does its job on any device, and faster.")
+
+
+def _running_exporter() -> Any:
+    mains = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "main")
+    return next(
+        (
+            frame.f_locals["self"]
+            for frame in mains
+            if "ExportPointCloud" in frame.f_globals and "self" in frame.f_locals
+        ),
+        None,
+    )
 
 
 def _wrap(module: Any, name: str, mended: Callable[..., Any], our_pipelines: type) -> None:
@@ -48,6 +81,7 @@ class _WatchedCrop:
     """The stock loop draws rays until it has its points, and shows each batch to the crop box alone."""
 
     box: OrientedBox | None
+    wanted: int
     batches: int = 0
     found: int = 0
 
@@ -56,16 +90,53 @@ class _WatchedCrop:
         self.batches, self.found = self.batches + 1, self.found + int(is_kept.sum())
         if self.batches >= _PATIENCE and not self.found:
             raise nothing_to_export(self.box is not None)
+        if self.batches >= _PATIENCE and self.wanted * self.batches > _MOST_BATCHES * self.found:
+            raise UserError(
+                f"{self.batches} batches of rays found only {self.found} points, so {self.wanted:,} would take hours. "
+                "Lower --num-points, or enlarge the box."
+            )
         return is_kept
 
 
-def _finite_point_cloud(
-    stock: Callable[..., Any], *args: Any, crop_obb: OrientedBox | None = None, **kwargs: Any
-) -> Any:
-    return stock(*args, crop_obb=_WatchedCrop(crop_obb), **kwargs)
+def _point_cloud(stock: Callable[..., Any], pipeline: Any, crop_obb: OrientedBox | None = None, **flags: Any) -> Any:
+    """It always ends. Poisson's octree is spent on its bounding box, and normals follow their points' frame."""
+    from core_ns.runs import to_input_frame  # which cannot be imported while our methods are
+
+    exporter = _running_exporter()
+    if crop_obb is None and getattr(exporter, "use_bounding_box", False):
+        low, high = torch.tensor([exporter.bounding_box_min, exporter.bounding_box_max]).float()
+        crop_obb = OrientedBox(torch.eye(3), (low + high) / 2, high - low)
+    cloud = stock(pipeline=pipeline, crop_obb=_WatchedCrop(crop_obb, flags["num_points"]), **flags)
+    if getattr(exporter, "save_world_frame", False):
+        linear, normals = (
+            to_input_frame(pipeline.datamanager.train_dataparser_outputs)[:3, :3],
+            np.asarray(cloud.normals),
+        )
+        normals[:] = normals @ (linear / linear[0].norm()).T.numpy()
+    return cloud
 
 
-def _quick_texture(stock: Callable[..., Any], mesh: Any, pipeline: Any, *args: Any, **kwargs: Any) -> Any:
+def _fused_mesh(stock: Callable[..., Any], pipeline: Any, *args: Any, **kwargs: Any) -> Any:
+    """The stock fusion holds every view in one array, at the size of the files, and takes every lens for a pinhole."""
+    from core_ns.capture.rig import Rig, some_views
+
+    cameras = pipeline.training_cameras().to("cpu")
+    cameras = cameras[some_views(len(cameras), _MOST_FUSED_VIEWS)]
+    size = torch.cat([cameras.width, cameras.height], 1).median(0).values
+    width, height = (size * min(_LONGEST_FUSED_SIDE / int(size.max()), 1)).long().tolist()
+    tangents = torch.from_numpy(np.tan(np.minimum(Rig.from_cameras(cameras).half_angles, _WIDEST_HALF_ANGLE))).float()
+    focal = (torch.tensor([width, height]) / 2 / tangents).amax(1, keepdim=True)
+    pinholes = Cameras(cameras.camera_to_worlds, focal, focal, width / 2, height / 2, width, height)
+    dataset = SimpleNamespace(
+        _dataparser_outputs=replace(pipeline.datamanager.train_dataparser_outputs, cameras=pinholes)
+    )
+    datamanager = SimpleNamespace(train_dataset=dataset)
+    return stock(
+        SimpleNamespace(device=pipeline.device, model=pipeline.model, datamanager=datamanager), *args, **kwargs
+    )
+
+
+def _textured_mesh(stock: Callable[..., Any], mesh: Any, pipeline: Any, *args: Any, **kwargs: Any) -> Any:
     """The stock rasteriser tests every texel against every face, which takes a CPU hours."""
     from unittest import mock  # slow to import, as is the next
 
@@ -73,10 +144,11 @@ def _quick_texture(stock: Callable[..., Any], mesh: Any, pipeline: Any, *args: A
 
     def render(rays: RayBundle) -> Tensor:
         assert rays.fars is not None
-        reach, directions = float(rays.fars.max()) / 2, rays.directions.flatten(0, 1)
-        points = rays.origins.flatten(0, 1) + reach * directions
-        return surface_colours(pipeline.model, points, directions, reach).view(*rays.shape, 3)
+        reach, inward = float(rays.fars.max()) / 2, rays.directions.flatten(0, 1)
+        return surface_colours(pipeline, rays.origins.flatten(0, 1) + reach * inward, -inward, reach).view(
+            *rays.shape, 3
+        )
 
     model = SimpleNamespace(get_outputs_for_camera_ray_bundle=render, get_rgba_image=lambda colours, _: colours)
-    with mock.patch.object(sys.modules[stock.__module__], "unwrap_mesh_with_xatlas", unwrap), torch.no_grad():
+    with mock.patch.object(sys.modules[stock.__module__], "unwrap_mesh_with_xatlas", unwrap):
         return stock(mesh, SimpleNamespace(device=pipeline.device, model=model), *args, **kwargs)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from nerfstudio.cameras.cameras import Cameras
@@ -43,6 +43,8 @@ class FastPipelineConfig(VanillaPipelineConfig):
     """The data and the model."""
 
     _target: type = field(default_factory=lambda: FastPipeline)
+    shares_work: ClassVar[bool] = True
+    """Whether it can train on several devices."""
 
 
 class FastPipeline(VanillaPipeline):
@@ -54,12 +56,13 @@ class FastPipeline(VanillaPipeline):
     datamanager: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.opening_view = OpeningView(self.opening_pose)
+        # Told of other ranks, the stock pipeline would wrap the model in DDP. See `core_ns.ranks` instead.
+        super().__init__(*args, **kwargs | {"world_size": 1})
+        self.opening_view = OpeningView(self.opening_camera)
         compile_kernels(
             self.device, {"core_ns", *(each.__module__.partition(".")[0] for each in type(self.model).mro())}
         )
-        mend_exporters(FastPipeline)
+        mend_exporters(self, FastPipeline)
 
     def start(self) -> None:
         """Prepares a new run from the capture. A resumed or finished one has all that in its checkpoint."""
@@ -68,10 +71,10 @@ class FastPipeline(VanillaPipeline):
         """The cameras from which the model has learnt to match the training photos."""
         return self.datamanager.train_dataset.cameras
 
-    def opening_pose(self) -> Tensor:
-        """[3, 4]: where the viewer's camera starts."""
+    def opening_camera(self) -> tuple[Tensor, float | None]:
+        """The pose [3, 4] at which the viewer starts, and its vertical field of view in radians if that matters."""
         poses = self.datamanager.train_dataset.cameras.camera_to_worlds
-        return poses[len(poses) // 2]
+        return poses[len(poses) // 2], None
 
     @cached_property
     def _capture_identity(self) -> dict[str, Tensor]:

@@ -43,7 +43,7 @@ class PixelStore:
 
     def image(self, index: int) -> Tensor:
         """A view [height, width, channels]."""
-        return self._pixels[self._starts[index] : self._starts[index + 1]].view(*self.sizes[index].tolist(), -1)
+        return self._pixels[self._starts[index] : self._starts[index + 1]].unflatten(0, self.sizes[index].tolist())
 
     def __getitem__(self, pixels: Tensor) -> Tensor:
         """The bytes [R, channels] of `pixels` [R, 3]: image, row, column."""

@@ -28,7 +28,7 @@ def open_run(config_path: Path) -> Any:
 
     try:
         return eval_setup(config_path, test_mode="test", update_config_callback=beside_config)[1]
-    except (YAMLError, UnicodeDecodeError) as error:
+    except (YAMLError, UnicodeDecodeError, AssertionError) as error:
         raise UserError(f"{config_path} is not the config.yml of a run ({type(error).__name__}).") from error
 
 

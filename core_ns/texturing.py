@@ -8,28 +8,47 @@ from nerfstudio.models.base_model import Model
 from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 
-_REACHES = (1, 3, 9)
-"""A mesh lies a little off the field's surface, so a ray that finds too little is tried again, longer."""
+from core_ns.capture.rig import some_views
+from core_ns.pipeline import FastPipeline
+
+_CAMERAS = 24
+_REACHES = (1, 1), (2, 3), (2, 9)
+"""A mesh lies a little off the field's surface, so a ray that finds too little is tried again, longer. It grows mostly
+inward, since farther out it could start behind another surface."""
 _ENOUGH_OPACITY = 0.5
 _SUBPIXEL_BITS = 4
 
 
 @torch.no_grad()
-def surface_colours(model: Model, points: Tensor, directions: Tensor, reach: float) -> Tensor:
-    """The colours [N, 3] of the matter within about `reach` of `points`, seen along `directions`. Grey if none."""
+def surface_colours(pipeline: FastPipeline, points: Tensor, normals: Tensor, reach: float) -> Tensor:
+    """The colours [N, 3] of the matter within about `reach` of `points`. Grey where there is none."""
+    positions = pipeline.training_cameras().camera_to_worlds[:, :, 3].to(points)
+    positions, count = positions[some_views(len(positions), _CAMERAS)], pipeline.model.config.eval_num_rays_per_chunk
+    colours = [
+        _colours(pipeline.model, part, _typical_directions(positions, part, outward), reach)
+        for part, outward in zip(points.split(count), normals.split(count), strict=True)
+    ]
+    return torch.cat(colours)
+
+
+def _typical_directions(positions: Tensor, points: Tensor, normals: Tensor) -> Tensor:
+    """The mean direction in which the cameras that face a point look at it. The field knows no others."""
+    offsets = points.T - positions[:, :, None]
+    directions = offsets * offsets.square().sum(1, keepdim=True).rsqrt_()
+    weights = (directions * normals.T).sum(1, keepdim=True).clamp_(max=0).square_()
+    return torch.nn.functional.normalize((weights * directions).sum(0).T - 1e-2 * normals, dim=1).contiguous()
+
+
+def _colours(model: Model, points: Tensor, directions: Tensor, reach: float) -> Tensor:
     colours, opacities = torch.full_like(points, 0.5), torch.full_like(points[:, 0], 0.01)
-    for factor in _REACHES:
-        wanted = (opacities < _ENOUGH_OPACITY).nonzero()[:, 0]
-        for part in wanted.split(model.config.eval_num_rays_per_chunk) if len(wanted) else ():
-            zeros = points.new_zeros(len(part), 1)
-            # Only the far end moves much: starting farther out would risk starting behind another surface.
-            origins = points[part] - reach * min(factor, 2) * directions[part]
-            far = zeros + reach * (min(factor, 2) + factor)
-            found = model.get_rgba_image(
-                model(RayBundle(origins, directions[part], zeros + 1, zeros.long(), zeros, far))
-            )
-            is_better = found[:, 3] > opacities[part]
-            colours[part[is_better]], opacities[part[is_better]] = found[is_better, :3], found[is_better, 3]
+    for before, after in _REACHES:
+        if not len(wanted := (opacities < _ENOUGH_OPACITY).nonzero()[:, 0]):
+            break
+        origins, near = points[wanted] - before * reach * directions[wanted], points.new_zeros(len(wanted), 1)
+        rays = RayBundle(origins, directions[wanted], near + 1, near.long(), near, near + (before + after) * reach)
+        found = model.get_rgba_image(model(rays))
+        is_better = found[:, 3] > opacities[wanted]
+        colours[wanted[is_better]], opacities[wanted[is_better]] = found[is_better, :3], found[is_better, 3]
     return colours
 
 

@@ -20,6 +20,7 @@ from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer, TrainerConfig
 from nerfstudio.viewer.viewer import Viewer
 
+from core_ns import ranks
 from core_ns.checkpoint import atomic_write, list_checkpoints, require_entries, write_checkpoint
 from core_ns.errors import UserError
 from core_ns.interrupts import StopRequest
@@ -76,7 +77,13 @@ class FastTrainerConfig(TrainerConfig):
     def check_flags(self) -> None:
         """Refuse what nerfstudio offers and our methods cannot do."""
         if self.machine.num_devices * self.machine.num_machines != 1:
-            raise UserError(f"{self.method_name} trains on one device: leave out the --machine.num-* flags.")
+            if not getattr(self.pipeline, "shares_work", False):
+                raise UserError(f"{self.method_name} trains on one device: leave out the --machine.num-* flags.")
+            if not 1 <= self.machine.num_devices <= torch.cuda.device_count():
+                raise UserError(
+                    f"nerfstudio shares a run only between CUDA cards, and PyTorch finds {torch.cuda.device_count()} "
+                    "here. Lower or leave out --machine.num-devices."
+                )
         if self.machine.device_type == "cuda" and not torch.cuda.is_available():
             raise UserError("PyTorch finds no usable CUDA device. Leave out --machine.device-type to train on the CPU.")
         if self.machine.device_type == "mps":
@@ -98,9 +105,12 @@ class FastTrainer(Trainer):
     pipeline: FastPipeline
 
     def __init__(self, config: FastTrainerConfig, local_rank: int = 0, world_size: int = 1) -> None:
-        if world_size > 1:
-            raise UserError(f"{config.method_name} trains on one device.")
         config.check_flags()
+        if config.machine.device_type == "cuda":
+            torch.cuda.set_device(local_rank)  # kernels and collectives use the current card
+        if ranks.rank():
+            config.vis, config.viewer.quit_on_train_completion = "tensorboard", True
+            config.steps_per_eval_batch = config.steps_per_eval_image = config.steps_per_eval_all_images = 0
         self._resumed = settle_config(config)
         # Copied now, because building the pipeline writes into the config.
         self._config_to_save = copy.deepcopy(config)
@@ -111,7 +121,7 @@ class FastTrainer(Trainer):
 
         self._steps_done = 0
         self._stop_request = StopRequest()
-        self._shut_down = False
+        self._shut_down = self._stop_agreed = False
         self._progress = TrainingProgress(config.max_num_iterations)
         self._loss_sum = torch.zeros((), device=self.device)
         self._seconds_since_view = 0.0
@@ -127,6 +137,8 @@ class FastTrainer(Trainer):
     @property
     def stop_training(self) -> bool:
         """Read by the stock loop, which would otherwise add a whole run's steps to a resumed one."""
+        if ranks.is_shared() and self._wants_to_stop:
+            self.training_state = "training"  # the others wait for this rank's next step
         return self.finished or self._asked_to_stop
 
     @stop_training.setter
@@ -135,6 +147,11 @@ class FastTrainer(Trainer):
 
     @property
     def _asked_to_stop(self) -> bool:
+        """Alone, at any moment. With other ranks, only after a step that all know to be the last."""
+        return self._stop_agreed if ranks.is_shared() and not self.finished else self._wants_to_stop
+
+    @property
+    def _wants_to_stop(self) -> bool:
         return self._shut_down or self._stop_request.signal_number is not None
 
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
@@ -155,16 +172,25 @@ class FastTrainer(Trainer):
         """Start or resume the model, and build the optimizers. No other hook comes before the viewer shows it."""
         if self._resumed is None:
             self.pipeline.start()
+            self._share_model()
         groups = {name: dict(group) for name, group in self.config.optimizers.items()}
         for group in groups.values():
             if isinstance(group["scheduler"], CosineScheduleConfig):
                 group["scheduler"] = replace(group["scheduler"], planned_steps=self.config.max_num_iterations)
         optimizers = Optimizers(groups, self.pipeline.get_param_groups())
+        for optimizer in optimizers.optimizers.values() if ranks.is_shared() else ():
+            optimizer.register_step_pre_hook(ranks.average_gradients)
         if self._resumed is not None:
             self._restore(self._resumed, optimizers)
             self._resumed = None
-        self._write_config(load_step=None)
+        if not ranks.rank():
+            self._write_config(load_step=None)
         return optimizers
+
+    def _share_model(self) -> None:
+        if ranks.is_shared():
+            model = self.pipeline.model
+            model.load_state_dict(ranks.agreed(lambda: _on_cpu(model.state_dict())))
 
     def _load_checkpoint(self) -> None:
         """Done in `setup_optimizers`, before the viewer's thread can render a half-loaded model."""
@@ -201,7 +227,8 @@ class FastTrainer(Trainer):
         # a parameter that is resized in place.
         loss, loss_dict, metrics_dict = loss.detach(), _detached(loss_dict), _detached(metrics_dict)
         self._loss_sum += loss
-        self._progress.update(step + 1, metrics_dict.get("psnr"))
+        if not ranks.rank():
+            self._progress.update(step + 1, metrics_dict.get("psnr"))
         return loss, loss_dict, metrics_dict
 
     def _update_viewer_state(self, step: int) -> None:
@@ -214,7 +241,7 @@ class FastTrainer(Trainer):
 
     def _seed_step(self, step: int) -> None:
         """Make a step's random numbers independent of where the run was started."""
-        seed = zlib.crc32(f"{self.config.machine.seed} {self.local_rank} {step}".encode())
+        seed = zlib.crc32(f"{self.config.machine.seed} {ranks.rank()} {step}".encode())
         if self.device == "cpu":
             torch.default_generator.manual_seed(seed)  # torch.manual_seed also queues a call for every absent device
         else:
@@ -222,6 +249,7 @@ class FastTrainer(Trainer):
 
     def _complete_step(self, step: int) -> None:
         self._steps_done = step + 1
+        self._stop_agreed = bool(ranks.highest(self._wants_to_stop, self.device))
         if step % STEPS_PER_LOSS_CHECK == 0:
             self._check_loss()
         if time.monotonic() >= self._next_save_time:
@@ -233,7 +261,7 @@ class FastTrainer(Trainer):
 
     def save_checkpoint(self, step: int) -> None:
         """Save the state after `step`, unless it is unhealthy or saved already."""
-        if self._last_saved is not None and self._last_saved[0] == step:
+        if ranks.rank() or (self._last_saved is not None and self._last_saved[0] == step):
             return
         self._check_loss()
         self.pipeline.check_health()
@@ -265,6 +293,8 @@ class FastTrainer(Trainer):
 
     def _after_train(self) -> None:
         self._progress.close()
+        if ranks.rank():
+            return
         if self._steps_done:
             self.step = self._steps_done - 1  # the stock loop has counted one further before it stops
             self.save_checkpoint(self.step)
@@ -287,6 +317,10 @@ class FastTrainer(Trainer):
         say("The viewer stays open. Press Ctrl-C to quit.")
         while not self._asked_to_stop:
             time.sleep(0.05)
+
+
+def _on_cpu(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.cpu() if isinstance(value, torch.Tensor) else value for name, value in values.items()}
 
 
 def _detached(values: dict[str, Any]) -> dict[str, Any]:

@@ -12,24 +12,27 @@ from viser import ClientHandle
 
 
 class OpeningView(ViewerControl):
-    """Opens the viewer at the pose [3, 4] that `find_pose` gives.
+    """Opens the viewer with the pose and field of view that `find_camera` gives.
 
     The viewer's own choice, half a unit from the origin, is inside the subject. Both ns-train and ns-viewer find this
     control among the attributes of a pipeline.
     """
 
-    def __init__(self, find_pose: Callable[[], Tensor]) -> None:
+    def __init__(self, find_camera: Callable[[], tuple[Tensor, float | None]]) -> None:
         super().__init__()
-        self._find_pose = find_pose
+        self._find_camera = find_camera
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
         self.viser_server.on_client_connect(self._place_camera)
 
     def _place_camera(self, client: ClientHandle) -> None:
-        backward, position = self._find_pose()[:, 2:].T.numpy(force=True)
+        pose, field_of_view = self._find_camera()
+        backward, position = pose[:, 2:].T.numpy(force=True)
         # The mouse orbits this point: straight ahead, and as far away as the subject.
         look_at = position - backward * max(float(np.linalg.norm(position)), 1.0)
         with client.atomic():
+            if field_of_view is not None:
+                client.camera.fov = field_of_view
             client.camera.position = position * VISER_NERFSTUDIO_SCALE_RATIO
             client.camera.look_at = look_at * VISER_NERFSTUDIO_SCALE_RATIO

@@ -1,21 +1,45 @@
 """The command `ns-mpi`."""
 
+import sys
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
 
-def export(load_config: Path, output_dir: Path) -> None:
+def export(load_config: Path, output_dir: Path, quarter_turns: Literal[0, 1, 2, 3] | None = None) -> None:
     """Write the planes as images with a description, and a web page that shows them with no server.
 
     Args:
         load_config: The config.yml of a run of mpi-fast.
         output_dir: Where index.html, mpi.json and the folder planes go.
+        quarter_turns: Turn the page's picture clockwise so many times. By default, as the photos' EXIF data says.
     """
     from mpi_ns.export import export_run  # so that --help need not wait for nerfstudio
 
-    export_run(load_config, output_dir)
+    export_run(load_config, output_dir, quarter_turns)
+
+
+def build(
+    scenes: tyro.conf.Positional[list[Path]],
+    output_dir: Path,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    train_flags: str = "",
+) -> None:
+    """Turn many captures into exported planes, and one index page. Scenes that are finished and unchanged are skipped.
+
+    Args:
+        scenes: The captures' folders. All their photos are used, and none is held out.
+        output_dir: Where index.html and a folder for each scene go.
+        workers: Scenes to build at once on each machine. By default one for every four cores. Memory may allow fewer.
+        scheduler: The address of a Dask scheduler, whose workers see the same paths. By default, this machine.
+        train_flags: Flags of ns-train mpi-fast for every scene, as in --train-flags="--max-num-iterations 100".
+    """
+    from mpi_ns.catalogue.build import build_catalogue
+
+    sys.exit(build_catalogue(scenes, output_dir, workers, scheduler, train_flags))
 
 
 def entrypoint() -> None:
-    tyro.extras.subcommand_cli_from_dict({"export": export})
+    tyro.extras.subcommand_cli_from_dict({"export": export, "build": build})

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import tyro
 from nerfstudio.configs.config_utils import to_immutable_dict
@@ -13,20 +13,14 @@ from nerfstudio.models.base_model import ModelConfig
 from core_ns.ranges import within
 
 MOST_PLANES = 256
-MOST_FUNCTIONS = 256
-
-
-def _model_class() -> type:
-    from mpi_ns.model import MPIModel  # so that other methods' commands do not import it
-
-    return MPIModel
+MOST_LAYERS = 256
+"""Of coefficients: what WebGL2 promises an array texture."""
 
 
 @dataclass
 class MPIModelConfig(ModelConfig):
     """A stack of planes with view-dependent colour. Settings left at None follow the capture."""
 
-    _target: type = field(default_factory=_model_class)
     geometry: Literal["fitted", "depth-files", "sweep", "monocular"] = "fitted"
     """Fit alpha and colour to all views. Or use one photo, with depth from its file, a plane sweep or a network."""
     depth_model: str = "depth-anything/Depth-Anything-V2-Small-hf"
@@ -37,13 +31,15 @@ class MPIModelConfig(ModelConfig):
     """Use only so many views, those closest to the reference."""
     planes: int | None = within(None, 2, MOST_PLANES)
     """Planes, evenly spaced in disparity from the nearest content to infinity."""
+    megatexels: float = within(222.0, 0.01, 2000)
+    """The most texels of all planes together, in millions. It bounds the memory of the fit and of the web page."""
     colour_groups: int = within(18, 1, MOST_PLANES)
     """Neighbouring planes share their fitted base colour in so many groups."""
     smoothing: float = within(1.0, 0, math.inf)
     """Scales the total variation of the fitted alpha and colour."""
     basis: Literal["fourier", "sh", "none"] = "fourier"
     """The functions of the view direction: Fourier features, spherical harmonics, or none for a diffuse image."""
-    basis_functions: int = within(8, 1, MOST_FUNCTIONS)
+    basis_functions: int = within(8, 1, MOST_LAYERS)
     """Each has a coefficient for red, green and blue."""
     basis_groups: int = within(8, 1, MOST_PLANES)
     """Neighbouring planes share their coefficients in so many groups."""
@@ -63,3 +59,8 @@ class MPIModelConfig(ModelConfig):
     collider_params: tyro.conf.Suppress[dict[str, float] | None] = None
     loss_coefficients: tyro.conf.Suppress[dict[str, float]] = to_immutable_dict({})
     prompt: tyro.conf.Suppress[str | None] = None
+
+    def setup(self, **kwargs: Any) -> Any:
+        from mpi_ns.model import MPIModel  # as `_target`, every nerfstudio command would import it
+
+        return MPIModel(self, **kwargs)

@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from core_ns.capture.images import read_quarter_turns
 from core_ns.checkpoint import atomic_write
 from core_ns.dataparser import DEMO_DATA
 from core_ns.errors import UserError
@@ -26,8 +27,6 @@ from mpi_ns.pipeline import MPIPipeline
 
 FORMAT, VERSION = "fastfields-mpi", 1
 PAGE, DESCRIPTION, IMAGES = "index.html", "mpi.json", "planes"
-MOST_LAYERS = 256
-"""What WebGL2 promises an array texture."""
 
 _ALPHA_LEVELS = 48
 """Alpha is rounded to so many levels, evenly in its root, which halves the files."""
@@ -35,12 +34,19 @@ _MEDIA_TYPES = {".png": "image/png", ".jpg": "image/jpeg"}
 _OWN_IMAGE = re.compile(r"(alpha|colour|gloss)_[\d_]+\.(png|jpg)")
 
 
-def export_run(config_path: Path, folder: Path) -> None:
+def export_run(config_path: Path, folder: Path, quarter_turns: int | None = None) -> None:
     pipeline = open_run(config_path)
     if not isinstance(pipeline, MPIPipeline):
         raise UserError(f"The run of {config_path} has no planes. Train with mpi-fast.")
-    export_planes(pipeline, folder)
+    export_planes(pipeline, folder, quarter_turns)
     say(f"Wrote {folder / PAGE} ({(folder / PAGE).stat().st_size / 1e6:.1f} MB), {DESCRIPTION} and {IMAGES}/")
+
+
+def upright_turns(pipeline: MPIPipeline) -> int:
+    """The clockwise quarter turns that stand the reference photo, or the most central one, upright."""
+    dataset, place = pipeline.datamanager.train_dataset, pipeline.model.field.placement
+    likeness = (dataset.cameras.camera_to_worlds[place.views, :, :3] * torch.tensor(place.pose)[:, :3]).sum((1, 2))
+    return read_quarter_turns(dataset.image_filenames[place.views[likeness.argmax()]])
 
 
 def scene_name(capture: Path) -> str:
@@ -50,17 +56,12 @@ def scene_name(capture: Path) -> str:
 
 
 @torch.no_grad()
-def export_planes(pipeline: MPIPipeline, folder: Path) -> None:
+def export_planes(pipeline: MPIPipeline, folder: Path, quarter_turns: int | None = None) -> None:
     for path in (folder / PAGE, folder / DESCRIPTION):
         if path.is_file() and FORMAT.encode() not in path.read_bytes():
             raise UserError(f"{path} is not from an earlier export, and would be lost. Choose another --output-dir.")
     field = pipeline.model.field
     coefficients = field.coefficients.movedim(3, 1)
-    if (layers := coefficients.shape[:2].numel()) > MOST_LAYERS:
-        raise UserError(
-            f"The run has {layers} layers of coefficients, and browsers promise {MOST_LAYERS}. "
-            "Train with fewer --pipeline.model.basis-groups or basis-functions."
-        )
     scales = coefficients.abs().flatten(2).amax(2).clamp(min=1e-6)
     alpha = {f"{IMAGES}/alpha_{plane:03d}.png": image for plane, image in enumerate(field.planes.alpha[:-1])}
     alpha[f"{IMAGES}/alpha_{len(alpha):03d}.png"] = torch.ones_like(field.planes.alpha[-1])
@@ -73,6 +74,7 @@ def export_planes(pipeline: MPIPipeline, folder: Path) -> None:
         for function, image in enumerate(images)
     }
     description = _describe(pipeline, list(alpha), list(colours), list(gloss), scales)
+    description["view"]["quarter_turns"] = upright_turns(pipeline) if quarter_turns is None else quarter_turns
 
     # The page is opened first, so that a folder that cannot be written is refused before the work.
     with atomic_write(folder / PAGE) as page, ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -99,7 +101,6 @@ def _describe(
     pose = torch.tensor([*place.pose, [0, 0, 0, 1]], dtype=torch.float64)
     cameras = datamanager.train_dataset.cameras[torch.tensor(place.views)]
     offsets = unit * (cameras.camera_to_worlds[:, :, 3] - pose[:3, 3]) @ pose[:3, :2]
-    view_size = (torch.cat([cameras.width / cameras.fx, cameras.height / cameras.fy], 1) * place.focal).median(0).values
     pose = to_input @ pose
     pose[:3, :3] /= unit
     across, down = width / place.width, height / place.height  # an unfinished run has smaller planes
@@ -136,7 +137,7 @@ def _describe(
         "basis": {"cone": field.gloss.cone.tolist(), "table": field.basis.double().round(decimals=4).tolist()},
         "cutoffs": {"alpha": LEAST_ALPHA, "light": LEAST_LIGHT},
         "view": {
-            "size": view_size.round().long().tolist(),
+            "size": place.view_size,
             "focal": place.focal,
             "range": [corner.tolist() for corner in offsets.aminmax(dim=0)],
             "focus_disparity": field.typical_nearness() / (unit * place.near),

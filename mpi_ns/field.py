@@ -21,7 +21,7 @@ from mpi_ns.photos import Photo
 from mpi_ns.placement import Placement
 from mpi_ns.rectify import render_frame
 
-_NOWHERE = Placement(torch.eye(3, 4).tolist(), 1.0, (0.0, 0.0), TILE_WIDTH, TILE_HEIGHT, 2, 1.0, [], None)
+_NOWHERE = Placement(torch.eye(3, 4).tolist(), 1.0, (0.0, 0.0), TILE_WIDTH, TILE_HEIGHT, 2, 1.0, [], None, (1, 1), 0.0)
 _GREY = 0.5
 
 

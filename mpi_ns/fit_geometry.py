@@ -17,6 +17,7 @@ from mpi_ns.ops.planes import in_whole_tiles
 from mpi_ns.ops.rules import TILE_HEIGHT
 from mpi_ns.ops.spans import add_photo_gradient
 from mpi_ns.photos import Photo
+from mpi_ns.placement import Placement
 from mpi_ns.rectify import rectify
 
 
@@ -57,10 +58,13 @@ _UPDATES_PER_REFRESH = 16
 _BYTES_PER_VALUE = 9
 
 
-def bytes_needed(field: MPIField, config: MPIModelConfig) -> int:
+def _colour_groups(planes: int, config: MPIModelConfig) -> int:
+    return min(config.colour_groups, -(-planes // _PLANES_PER_COLOUR))
+
+
+def geometry_bytes(place: Placement, config: MPIModelConfig) -> int:
     """The finest level's tables, with their gradients and squares."""
-    place = field.placement
-    return _BYTES_PER_VALUE * place.height * place.width * (place.planes + 3 * min(config.colour_groups, place.planes))
+    return _BYTES_PER_VALUE * place.height * place.width * (place.planes + 3 * _colour_groups(place.planes, config))
 
 
 class GeometryFit:
@@ -95,7 +99,7 @@ class GeometryFit:
         reduction = max(min(level.reduction, widest / _NARROWEST_VIEW), 1)
         planes = min(max(round(place.planes / reduction**_PLANES_POWER), _FEWEST_PLANES), place.planes)
         rows, columns = in_whole_tiles(place.height / reduction, place.width / reduction)
-        shape, groups = (planes, rows, columns), min(self._config.colour_groups, -(-planes // _PLANES_PER_COLOUR))
+        shape, groups = (planes, rows, columns), _colour_groups(planes, self._config)
         if is_first:
             field.fill_evenly(shape, groups)
         elif shape != field.planes.alpha.shape:

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from core_ns.kernels.tables import scratch, table_zeros
-from core_ns.memory import require_memory
 from mpi_ns import bases
 from mpi_ns.config import MPIModelConfig
 from mpi_ns.field import MPIField
@@ -21,6 +20,7 @@ from mpi_ns.ops.planes import Planes, in_whole_tiles, lines
 from mpi_ns.ops.spans import Window, add_photo_gradient
 from mpi_ns.ops.tiles import live_tiles
 from mpi_ns.photos import Photo, averaged
+from mpi_ns.placement import Placement
 from mpi_ns.rectify import rectify
 
 _LEAST_CONE_RATIO = 0.2
@@ -105,15 +105,18 @@ def _start_gloss(field: MPIField, photos: list[Photo], config: MPIModelConfig) -
     cone = torch.stack([(low + high) / 2 - reach, (low + high) / 2 + reach])
     table = bases.tabulate(config.basis, count).to(field.device)
     table = bases.untangled(table, basis_of(replace(field.gloss, basis=table, cone=cone), parallax))
+    field.set_gloss(table.new_zeros(()).expand(*_shape(place, config), count, 3), table, cone)
+
+
+def _shape(place: Placement, config: MPIModelConfig) -> torch.Size:
     size = in_whole_tiles(place.height / config.basis_stride, place.width / config.basis_stride)
-    shape = min(config.basis_groups, place.planes), *size
-    require_memory(
-        _TABLES * 4 * torch.Size(shape).numel() * bases.for_kernels(table).shape[2],
-        f"Fitting {count} basis functions",
-        "Raise --pipeline.model.basis-stride, or lower --pipeline.model.basis-groups.",
-        field.device,
-    )
-    field.set_gloss(table.new_zeros(()).expand(*shape, count, 3), table, cone)
+    return torch.Size([min(config.basis_groups, place.planes), *size])
+
+
+def gloss_bytes(place: Placement, config: MPIModelConfig) -> int:
+    """The coefficients, with the solver's tables."""
+    channels = bases.for_kernels(torch.zeros(1, 1, config.basis_functions)).shape[2]
+    return 0 if config.basis == "none" else _TABLES * 4 * _shape(place, config).numel() * channels
 
 
 def _by_function(table: Tensor) -> Tensor:

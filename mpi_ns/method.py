@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import tyro
 from nerfstudio.configs.dataparser_configs import AnnotatedDataParserUnion
@@ -14,12 +14,6 @@ from core_ns.dataparser import CaptureDataParserConfig
 from core_ns.pipeline import FastPipelineConfig
 from core_ns.trainer import FastTrainerConfig
 from mpi_ns.config import MPIModelConfig
-
-
-def _pipeline_class() -> type:
-    from mpi_ns.pipeline import MPIPipeline  # so that other methods' commands do not import it
-
-    return MPIPipeline
 
 
 @dataclass
@@ -39,9 +33,15 @@ class MPIDataManagerConfig(FastDataManagerConfig):
 class MPIPipelineConfig(FastPipelineConfig):
     """The capture and the planes."""
 
-    _target: type = field(default_factory=_pipeline_class)
     datamanager: MPIDataManagerConfig = field(default_factory=MPIDataManagerConfig)
     model: MPIModelConfig = field(default_factory=MPIModelConfig)
+
+    shares_work: ClassVar[bool] = False
+
+    def setup(self, **kwargs: Any) -> Any:
+        from mpi_ns.pipeline import MPIPipeline  # as `_target`, every nerfstudio command would import it
+
+        return MPIPipeline(self, **kwargs)
 
 
 mpi_fast = MethodSpecification(

@@ -69,11 +69,13 @@ class MPIModel(Model):
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         rays = frame_rays(camera.to(self.device), obb_box)
-        origins, directions, bounds = _flat(rays)
-        if bounds is None and int(camera.camera_type) <= FISHEYE:
-            outputs = self._as_outputs(origins[0], directions, *self.field.render_camera(origins[0], rays.directions))
+        if obb_box is None and int(camera.camera_type) <= FISHEYE:
+            position, directions = rays.origins[0, 0], rays.directions
+            outputs = self._as_outputs(
+                position, directions.flatten(0, 1), *self.field.render_camera(position, directions)
+            )
         else:
-            outputs = self._render(origins, directions, bounds)
+            outputs = self._render(*_flat(rays))
         return {name: values.view(*rays.shape, -1) for name, values in outputs.items()}
 
     @torch.no_grad()
@@ -91,6 +93,8 @@ class MPIModel(Model):
         far_places, parallax, starts, headings = lines(self.field.to_planes, origins, directions)
         nearness = 1 / (starts + outputs["depth"][:, 0] * headings)
         is_inside = (far_places + parallax * nearness[:, None] - 0.5).abs().amax(1) < 0.5
+        # Views that the fit left out would find points where the planes are only guesses.
+        is_inside &= (origins - origins.new_tensor(place.pose)[:, 3]).norm(dim=1) <= 1.01 * place.reach
         surface = outputs["accumulation"] * (is_inside & (nearness > 1.01 * _LEAST_NEARNESS))[:, None]
         return outputs | {"normals": (normals.nan_to_num(0.0) / 2 + 0.5).clamp(0, 1), "surface": surface}
 
@@ -113,7 +117,7 @@ class MPIModel(Model):
 
 def _flat(rays: RayBundle) -> tuple[Tensor, Tensor, Tensor | None]:
     bounds = None if rays.nears is None or rays.fars is None else torch.cat([rays.nears, rays.fars], -1).view(-1, 2)
-    return rays.origins.reshape(-1, 3).contiguous(), rays.directions.reshape(-1, 3).contiguous(), bounds
+    return rays.origins.reshape(-1, 3), rays.directions.reshape(-1, 3), bounds
 
 
 def _on_white(colours: Tensor) -> Tensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,17 +13,22 @@ from torch import Tensor
 
 from core_ns.datamanager import FastDataManager
 from core_ns.dataset import check_dataset
+from core_ns.errors import UserError
 from core_ns.memory import require_memory
-from core_ns.pipeline import FastPipeline, require_finite
+from core_ns.pipeline import FastPipeline
 from core_ns.progress import say
 from mpi_ns import depth_geometry
+from mpi_ns.config import MOST_LAYERS
 from mpi_ns.depth_files import depth_of_view
-from mpi_ns.fit_geometry import GeometryFit, bytes_needed
-from mpi_ns.fit_gloss import GlossFit
+from mpi_ns.fit_geometry import GeometryFit, geometry_bytes
+from mpi_ns.fit_gloss import GlossFit, gloss_bytes
 from mpi_ns.model import MPIModel
 from mpi_ns.monocular import load_depth_network
 from mpi_ns.photos import Photo, load_photos
 from mpi_ns.placement import place_planes
+
+_BYTES_PER_PIXEL = 9
+"""A photo, and its rectified copy."""
 
 
 class MPIPipeline(FastPipeline):
@@ -37,13 +44,30 @@ class MPIPipeline(FastPipeline):
 
     def start(self) -> None:
         field, config, outputs = self.model.field, self.model.config, self.datamanager.train_dataparser_outputs
+        if config.basis != "none" and config.basis_groups * config.basis_functions > MOST_LAYERS:
+            raise UserError(
+                f"--pipeline.model.basis-groups times basis-functions must be {MOST_LAYERS} or less, "
+                "or browsers could not show the result."
+            )
         check_dataset(self.datamanager.train_dataset)
         field.start(place_planes(outputs, self.datamanager.train_dataset.cameras, config))
         say(field.placement.describe(outputs.image_filenames))
-        remedy = "Lower --pipeline.model.planes, or raise --pipeline.datamanager.downscale-factor."
-        require_memory(bytes_needed(field, config), "Fitting these planes", remedy, self.device)
+        self._require_memory()
         if config.geometry != "fitted":
             self._lift_reference()
+
+    def _require_memory(self) -> None:
+        """Both stages are checked now: a run that is refused later could not be resumed with other settings."""
+        place, config = self.model.field.placement, self.model.config
+        photos, frozen = (
+            _BYTES_PER_PIXEL * len(place.views) * math.prod(place.view_size),
+            geometry_bytes(place, config) / 2,
+        )
+        geometry = 2 * frozen if config.geometry == "fitted" else frozen
+        remedy = "Lower --pipeline.model.megatexels, or use fewer photos with --pipeline.model.nearby-views."
+        require_memory(photos + geometry, "Fitting these planes", remedy, self.device)
+        remedy = "Raise --pipeline.model.basis-stride, or lower --pipeline.model.basis-groups."
+        require_memory(photos + frozen + gloss_bytes(place, config), "Fitting their view basis", remedy, self.device)
 
     def _used_photos(self) -> list[Photo]:
         if not self._photos:
@@ -66,8 +90,9 @@ class MPIPipeline(FastPipeline):
                 nearness = depth_geometry.fit_to_sweep(network(reference.pixels[..., :3]), nearness, clarity)
         depth_geometry.lift_photo(field, reference, nearness)
 
-    def opening_pose(self) -> Tensor:
-        return torch.tensor(self.model.field.placement.pose)
+    def opening_camera(self) -> tuple[Tensor, float]:
+        place = self.model.field.placement
+        return torch.tensor(place.pose), 2 * math.atan(place.view_size[1] / 2 / place.focal)
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None
@@ -90,10 +115,18 @@ class MPIPipeline(FastPipeline):
             if step == self._steps - 1:
                 say(f"Fitted the view basis in {time.monotonic() - self._gloss_start:.1f} s")
         else:
-            photo = photos[step % len(photos)]
-            error = (field.render_photo(photo) - photo.pixels[..., :3] / 255).square().mean()
+            error = self._diffuse_error
         return {}, {"rgb_loss": error.clone().requires_grad_()}, {"psnr": -10 * error.log10()}
+
+    @cached_property
+    def _diffuse_error(self) -> Tensor:
+        """With a depth map and no basis there is nothing to fit."""
+        photo = self._used_photos()[0]
+        return (self.model.field.render_photo(photo) - photo.pixels[..., :3] / 255).square().mean()
 
     def check_health(self) -> None:
         field = self.model.field
-        require_finite([field.planes.alpha, field.planes.colours, field.gloss.coefficients])
+        if not field.gloss.coefficients.sum().isfinite():  # the geometry's steps are bounded
+            raise UserError(
+                "The view basis turned NaN or infinite. Start a new run with a higher --pipeline.model.ridge."
+            )

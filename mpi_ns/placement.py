@@ -1,4 +1,4 @@
-"""Chooses the views, the reference camera, the depth range, the margins and the number of planes."""
+"""Chooses the depth range, the margins and the number of planes."""
 
 from __future__ import annotations
 
@@ -10,24 +10,18 @@ import numpy as np
 import torch
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
-from numpy.typing import NDArray
 from torch import Tensor
 
-from core_ns.capture.choose_layout import known_content
-from core_ns.capture.forward import MAX_TURN, mean_pose, outline_of_views, turns_from
+from core_ns.capture.forward import outline_of_views
 from core_ns.capture.poses import Array
-from core_ns.capture.rig import Rig
-from core_ns.capture.subject import MIN_POINTS, nearest_content
 from core_ns.errors import UserError
 from mpi_ns.config import MPIModelConfig
-from mpi_ns.depth_files import depth_of_view, views_with_depth
 from mpi_ns.ops.planes import in_whole_tiles
 from mpi_ns.ops.rules import TILE_WIDTH
+from mpi_ns.views import FARTHEST_SHIFT, choose_views, not_forward_facing
 
-REFERENCE_FLAG = "--pipeline.model.reference-view"
 LONGEST_SIDE = 4096
 """What phones allow a texture."""
-_MOST_TEXELS = 222e6
 _PARALLAX_PER_PLANE = 2.5
 """In pixels, between the two cameras that are farthest apart."""
 _FEWEST_PLANES, _ENOUGH_PLANES, _MOST_CHOSEN_PLANES = 16, 64, 192
@@ -35,9 +29,6 @@ _MOST_WIDENING = 5
 """The planes are at most this many views wide."""
 _BORDER = 0.03
 """Room beyond all that the cameras see, as a share of a view. The coarse levels lose their outermost texels."""
-_NEARBY_TURN = math.radians(25)
-_NEARBY_SHIFT = 0.75
-"""As a share of the depth of the nearest content."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +48,10 @@ class Placement:
     """The training views that are used."""
     reference: int | None
     """The one whose pose this is, if any."""
+    view_size: tuple[int, int]
+    """The width and height of a usual photo, in texels."""
+    reach: float
+    """The farthest that a used view stands from the pose."""
 
     def to_planes(self) -> Tensor:
         """`Planes.to_planes`"""
@@ -73,21 +68,13 @@ class Placement:
 
 def place_planes(outputs: DataparserOutputs, cameras: Cameras, config: MPIModelConfig) -> Placement:
     """The placement for a capture whose training `cameras` are at the size that is fitted."""
-    rig = Rig.from_cameras(cameras)
-    views, reference = _facing_views(outputs, rig, config)
-    pose = mean_pose(rig) if reference is None else rig.poses[reference]
-    distances = np.linalg.norm(rig.origins - pose[:, 3], axis=1)
-    views = np.sort(views[np.argsort(distances[views], kind="stable")][: config.nearby_views])
-    nearest = _nearest_depths(outputs, views, reference if config.geometry == "depth-files" else None)
-    if config.reference_view is not None:
-        is_near = distances[views] < _NEARBY_SHIFT * np.median(nearest)
-        views, nearest = views[is_near], nearest[is_near]
-        _require_neighbours(views, config)
-
+    views, nearest, pose, reference = choose_views(outputs, config)
     cameras = cameras[torch.from_numpy(views)]
-    outline = outline_of_views(cameras, nearest, pose)
-    if outline is None or outline.origins[:, 2].max() > _NEARBY_SHIFT * (near := float(outline.nearest[..., 2].min())):
-        raise _not_forward_facing(outputs, config, "They move too far into the scene")
+    if (outline := outline_of_views(cameras, nearest, pose)) is None:
+        cause = "Some pictures reach almost sideways, as with a very wide lens, or lie behind others' content"
+        raise not_forward_facing(outputs, config, cause + _unit_note(config))
+    if outline.origins[:, 2].max() > FARTHEST_SHIFT * (near := float(outline.nearest[..., 2].min())):
+        raise not_forward_facing(outputs, config, "They move too far into the scene" + _unit_note(config))
     # Where the pictures' borders meet the last plane and the first, in tangents with y down.
     on_last = outline.directions[..., :2] / outline.directions[..., 2:] * [1, -1]
     shifts = (outline.origins[:, None, :2] * [1, -1] - on_last * outline.origins[:, None, 2:]) / near
@@ -97,8 +84,8 @@ def place_planes(outputs: DataparserOutputs, cameras: Cameras, config: MPIModelC
     )
     low, spans = tangents.min(axis=0) - _BORDER * view_spans, np.ptp(tangents, axis=0) + 2 * _BORDER * view_spans
     if (spans > _MOST_WIDENING * view_spans).any():
-        raise _not_forward_facing(
-            outputs, config, f"Together they see {(spans / view_spans).max():.1f} pictures across"
+        raise not_forward_facing(
+            outputs, config, f"Together they see {(spans / view_spans).max():.1f} pictures across{_unit_note(config)}"
         )
     focal = float(torch.cat([cameras.fx, cameras.fy]).median())
     parallax = focal * float(np.ptp(shifts, axis=0).max())
@@ -108,82 +95,31 @@ def place_planes(outputs: DataparserOutputs, cameras: Cameras, config: MPIModelC
             "depth is unknown. Step sideways between photos, instead of turning on the spot."
         )
 
-    affordable = max(_MOST_TEXELS / (spans.prod() * focal**2), _ENOUGH_PLANES)
+    texels = 1e6 * config.megatexels
+    affordable = max(texels / (spans.prod() * focal**2), _ENOUGH_PLANES)
     planes = config.planes or int(
         np.clip(parallax / _PARALLAX_PER_PLANE, _FEWEST_PLANES, min(affordable, _MOST_CHOSEN_PLANES))
     )
-    focal = min(focal, math.sqrt(_MOST_TEXELS / (planes * spans.prod())), (LONGEST_SIDE - 3 * TILE_WIDTH) / spans.max())
+    focal = min(focal, math.sqrt(texels / (planes * spans.prod())), (LONGEST_SIDE - 3 * TILE_WIDTH) / spans.max())
     # A whole number of texels from the reference photo's own principal point, so that it is copied without blur.
     own = np.zeros(2) if reference is None else _principal_point(cameras[int(np.searchsorted(views, reference))])
     centre = own + np.ceil(-low * focal - own)
     height, width = in_whole_tiles(*(centre + (low + spans) * focal)[::-1])
     across, down = centre.tolist()
+    sizes = torch.cat([cameras.width / cameras.fx, cameras.height / cameras.fy], 1).median(0).values * focal
+    view_width, view_height = sizes.round().long().clamp(min=1).tolist()
     return Placement(
-        pose.tolist(), float(focal), (across, down), width, height, planes, near, views.tolist(), reference
+        *(pose.tolist(), float(focal), (across, down), width, height, planes, near, views.tolist(), reference),
+        view_size=(view_width, view_height),
+        reach=float(np.linalg.norm(outline.origins, axis=1).max()),
     )
+
+
+def _unit_note(config: MPIModelConfig) -> str:
+    if config.geometry != "depth-files":
+        return ""
+    return " (or the depth files are not in thousandths of the poses' unit: set integer_depth_scale in transforms.json)"
 
 
 def _principal_point(camera: Cameras) -> Array:
     return np.array([float(camera.cx), float(camera.cy)])
-
-
-def _facing_views(outputs: DataparserOutputs, rig: Rig, config: MPIModelConfig) -> tuple[NDArray[np.intp], int | None]:
-    """The views that look the planes' way, and the reference among them if a photo has to be one."""
-    if config.reference_view is not None:
-        reference = _find_view(outputs.image_filenames, config.reference_view)
-        views = np.flatnonzero(turns_from(rig, rig.poses[reference]) < _NEARBY_TURN)
-        _require_neighbours(views, config)
-        return views, reference
-    middle, views = mean_pose(rig), np.arange(len(rig))
-    if not (turn := turns_from(rig, middle).max()) < MAX_TURN:
-        cause = f"They look up to {math.degrees(turn):.0f} degrees from their mean, as around a subject"
-        raise _not_forward_facing(outputs, config, cause)
-    if config.geometry == "fitted":
-        return views, None
-    candidates = np.array(views_with_depth(outputs)) if config.geometry == "depth-files" else views
-    return views, int(candidates[np.linalg.norm(rig.origins[candidates] - middle[:, 3], axis=1).argmin()])
-
-
-def _find_view(images: list[Path], name: str) -> int:
-    parts = Path(name).parts
-    for spelling in (images, [image.with_suffix("") for image in images]):
-        found = [index for index, image in enumerate(spelling) if image.parts[-len(parts) :] == parts]
-        if len(found) > 1:
-            raise UserError(f"{len(found)} training photos are called {name}. Give {REFERENCE_FLAG} its folder too.")
-        if found:
-            return found[0]
-    raise UserError(
-        f"No training photo is called {name}, and a held-out one cannot be the reference. One is {images[0].name}."
-    )
-
-
-def _nearest_depths(outputs: DataparserOutputs, views: NDArray[np.intp], depth_view: int | None) -> Array:
-    if depth_view is not None:
-        return np.full(len(views), np.nanquantile(depth_of_view(outputs, depth_view), 0.001))
-    points, bounds = known_content(outputs, views)
-    if bounds is not None:
-        return bounds[:, 0]
-    if len(points) < MIN_POINTS:
-        raise UserError(
-            "The capture has no sparse points or depth bounds, and its photos show no parallax from which to find "
-            "any. Either the cameras have no baseline, or their poses are wrong, or the scene has no texture."
-        )
-    return nearest_content(Rig.from_cameras(outputs.cameras[torch.from_numpy(views)]), points, along_axis=True)
-
-
-def _require_neighbours(views: NDArray[np.intp], config: MPIModelConfig) -> None:
-    if len(views) < 2:
-        raise UserError(
-            f"No other training view stands near {config.reference_view} and looks within "
-            f"{math.degrees(_NEARBY_TURN):.0f} degrees of it. Name another, or train tensorf-vm."
-        )
-
-
-def _not_forward_facing(outputs: DataparserOutputs, config: MPIModelConfig, cause: str) -> UserError:
-    part = f"{REFERENCE_FLAG} {outputs.image_filenames[0].name}, or any other photo, to use only the views near it"
-    if config.reference_view is not None:
-        part = "--pipeline.model.nearby-views with a small number"
-    return UserError(
-        f"These cameras do not face the scene from one side, as a multi-plane image needs. {cause}. "
-        f"Train tensorf-vm for the whole scene, or add {part}."
-    )

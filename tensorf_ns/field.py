@@ -32,8 +32,8 @@ SURFACE_DEPTH = 0.2
 
 _EMPTY_FEATURE = -20.0
 _FEATURES_PER_VOXEL = 20.0
-_LEAST_STRIDE = 0.003
-"""Below the distance at which marching-cubes stops refining, up to its resolution 2048."""
+_SMALL_VOXEL = 0.002
+"""In the model's units: below any default grid's, and below the distance at which marching-cubes stops refining."""
 _UNIT_SPACE = Space(BOX, tuple(torch.eye(3, 4).flatten().tolist()), (1.0,) * 3, (-1.0,) * 3, (1.0,) * 3, 0.0, 0.0)
 
 
@@ -106,6 +106,17 @@ class TensoRFField(Field):
         slopes = sum_slopes(self.density.table.detach(), self.density.layout, points)
         return -torch.nn.functional.normalize(self.space.pull_back(world_points, slopes), dim=1)
 
+    def broad_normals(self, positions: Tensor) -> Tensor:
+        """`normals` at world positions [N, 3] of a forward-facing space, over a voxel's depth in every direction.
+
+        Its voxels are many times longer than wide, so the plain gradient would be mostly sideways noise.
+        """
+        depth_slopes = self.space.pull_back(positions, positions.new_tensor([0, 0, self.size[2]]).expand_as(positions))
+        reach = 1 / depth_slopes.norm(dim=1, keepdim=True).clamp(min=1.0)
+        steps = (reach * axis for axis in torch.eye(3, device=positions.device))
+        falls = [self.features_at(positions - step) - self.features_at(positions + step) for step in steps]
+        return torch.nn.functional.normalize(torch.stack(falls, 1), dim=1)
+
     def features_at(self, positions: Tensor) -> Tensor:
         """The density feature [N] at world positions [N, 3]. Outside the grid it is that of empty space."""
         points = self.space.to_unit(positions)
@@ -123,15 +134,11 @@ class TensoRFField(Field):
         That command refines only where the value is small, so it errs toward zero: it is the density near the
         surface, and the clearance of the occupancy grid farther out.
         """
-        matrix, points = self.space.matrix(positions.device), self.space.to_unit(positions)
-        # Voxels are smallest inside a box or subject, and at the front of a frustum.
-        voxel = min(
-            self.world_voxel(matrix[:, :3].inverse() @ (matrix.new_tensor([0, 0, 1]) - matrix[:, 3])), _LEAST_STRIDE
-        )
+        points = self.space.to_unit(positions)
         close = ((self.feature_at(SURFACE_DEPTH) - self.features_at(positions)) / _FEATURES_PER_VOXEL).clamp(-1, 1)
         last = points.new_tensor(self.size) - 1
         x, y, z = (torch.minimum(points.clamp(0, 1) * last, last - 1).long() // CELL).unbind(1)
-        return voxel * (close + CELL * (self.clearances[z, y, x].float() - 1).relu())[:, None]
+        return _SMALL_VOXEL * (close + CELL * (self.clearances[z, y, x].float() - 1).relu())[:, None]
 
     def get_density(self, ray_samples: RaySamples) -> tuple[Tensor, Tensor]:
         """Density per world unit along each ray, and the appearance components."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from core_ns import ranks
 from core_ns.errors import UserError
 from core_ns.pipeline import require_finite
 from tensorf_ns.config import TensoRFModelConfig
@@ -34,6 +35,7 @@ def _prune(field: TensoRFField, step: int) -> None:
     may_be_haze = field.space.has_backdrop and (not field.is_pruned or step < _SETTLING_STEPS)
     field.is_pruned = True
     field.refresh_occupancy()
+    ranks.share(field.clearances)  # cards of different kinds may round differently
     if may_be_haze and field.clearances.min() > 0:
         # Photos with little parallax are first painted on the backdrop alone, and need their haze for longer.
         field.is_pruned = False
@@ -67,4 +69,5 @@ class Growth:
             _prune(field, step)
         if step in self._resolutions:
             shrink = self._config.shrink and field.space.kind == BOX and step in self._shrink_steps
-            field.resize(self._resolutions[step], find_content() if shrink else WHOLE)
+            field.resize(self._resolutions[step], ranks.agreed(find_content) if shrink else WHOLE)
+            ranks.share(field.clearances)

@@ -25,12 +25,14 @@ from tensorf_ns.ops.follow import follow_rays, world_points
 from tensorf_ns.ops.march import Samples
 from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE
 from tensorf_ns.ops.regularize import add_penalty_gradient
-from tensorf_ns.ops.space import FAR
+from tensorf_ns.ops.space import FAR, FORWARD
 from tensorf_ns.plane_view import PlaneView
 from tensorf_ns.samplers import SAMPLERS
 
 _DEPTH_REACH = 4
 """Depth stops at this many times the distance past the subject, or the sky would take all of a picture's range."""
+_SURFACE_REACH = 2
+"""Exporters get no points from beyond this many times that distance, where a voxel holds hills and sky alike."""
 _VIEW_SHADING_WEIGHT = 0.02
 """Pictures shade lighter samples than training does, since nothing averages out their noise."""
 
@@ -118,16 +120,20 @@ class TensoRFModel(Model):
     def _geometry(
         self, rays: RayBundle, samples: Samples, choice: composite.Choice, weights: Tensor, opacities: Tensor
     ) -> dict[str, Tensor]:
-        owners, distances, points = (
-            values.index_select(0, choice.indices) for values in (samples.rays, samples.distances, samples.points)
-        )
-        normals = self.field.normals(points, world_points(rays.origins, rays.directions, owners, distances))
         is_hit = opacities > 0.5
-        normals = nn.functional.normalize(composite.blend(weights, normals, samples, choice), dim=1) * is_hit[:, None]
         # An empty ray ends past the subject, which tells the TSDF exporter that all it crossed is free.
         past_subject = rays.origins.norm(dim=1) + 2
         depth = torch.where(is_hit, composite.median_distance(weights, opacities, samples), past_subject)
-        surface = opacities * (depth < _DEPTH_REACH * past_subject)
+        if self.field.space.kind == FORWARD:
+            normals = self.field.broad_normals(rays.origins + depth[:, None] * rays.directions)
+        else:
+            owners, distances, points = (
+                values.index_select(0, choice.indices) for values in (samples.rays, samples.distances, samples.points)
+            )
+            normals = self.field.normals(points, world_points(rays.origins, rays.directions, owners, distances))
+            normals = nn.functional.normalize(composite.blend(weights, normals, samples, choice), dim=1)
+        normals = normals * is_hit[:, None]
+        surface = opacities * (depth < _SURFACE_REACH * past_subject)
         if self.field.space.has_backdrop:
             surface = surface.scatter_add(0, samples.rays, -weights * (samples.features == BACKDROP_FEATURE)).relu()
         depth = torch.minimum(depth, _DEPTH_REACH * past_subject)

@@ -59,12 +59,12 @@ class TensoRFPipeline(FastPipeline):
             self.device,
         )
         model.field.start(space, first_resolution(config, recipe.resolution), recipe.step_size)
+        model.sampler.check(model.field, self.device)
         if (colour := self.datamanager.train_dataparser_outputs.alpha_color) is not None:
             model.background.copy_(colour)
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None and attributes.optimizers is not None
-        self.model.sampler.check(self.model.field, self.device)
         planned_steps = attributes.trainer.config.max_num_iterations
         growth = Growth(self.config.model, self.model.recipe.resolution, planned_steps)
         trainer, table_adam = attributes.trainer, attributes.optimizers.optimizers["factors"]

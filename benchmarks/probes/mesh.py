@@ -90,7 +90,7 @@ def main(mesh: Path, run: Path, scene: Path, output: Path, in_model_frame: bool 
     if is_demo:
         field = pipeline.model.field
         voxel = field.world_voxel(field.density.table.new_zeros(3)) * np.linalg.norm(to_input[0, :3])
-        figures["voxels"] = distance_to_demo(target, training) / voxel
+        figures |= {"voxels": distance_to_demo(target, training) / voxel, "voxel": voxel}
     output.write_text(json.dumps(figures))
     drawn = test[:: -(-len(test) // _DRAWN_VIEWS)]
     pictures = [target.picture(rays_of(frame, max(round(frame["h"] / _DRAWN_SIDE), 1))) for frame in drawn]

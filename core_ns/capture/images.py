@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
 from core_ns.capture.files import reading
 from core_ns.errors import UserError
@@ -45,6 +45,12 @@ def read_size(path: Path) -> Size:
         if not marker or file.read() != marker:
             image.load()
         return image.size
+
+
+def read_quarter_turns(path: Path) -> int:
+    """How often a photo must be turned clockwise to stand upright, by its EXIF data."""
+    with _open(path) as image:
+        return {6: 1, 3: 2, 8: 3}.get(image.getexif().get(ExifTags.Base.Orientation, 1), 0)
 
 
 def require_same_shape(path: Path, size: Size, expected: Size, owner: str) -> None:

@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.cameras.rays import RayBundle
 from numpy.typing import NDArray
@@ -17,6 +18,11 @@ def rays_through(cameras: Cameras, indices: Tensor | int, coords: Tensor) -> Ray
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Using a non-tuple sequence")
         return cameras.generate_rays(indices, coords)
+
+
+def some_views(count: int, most: int) -> Tensor:
+    """Up to `most` indices in a fixed, shuffled order. Even steps could fall in with the order of a rig's cameras."""
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:most]
 
 
 @dataclass(frozen=True)

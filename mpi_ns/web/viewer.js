@@ -19,7 +19,7 @@ precision highp float;
 precision highp int;
 uniform mediump sampler2DArray alphas, colours, gloss;
 uniform highp sampler2D weights;
-uniform vec2 middle, reach, parallax;
+uniform vec2 middle, rightward, upward, parallax;
 in vec2 screen;
 out vec4 pixel;
 const int PLANES = ${planes.length}, FUNCTIONS = ${functions};
@@ -30,7 +30,7 @@ void main() {
   vec3 sum = vec3(0.0);
   float light = 1.0;
   for (int plane = 0; plane < PLANES && light > 0.0; plane++) {
-    vec2 at = middle + reach * screen + parallax * (1.0 - float(plane) / float(PLANES - 1));
+    vec2 at = middle + screen.x * rightward + screen.y * upward + parallax * (1.0 - float(plane) / float(PLANES - 1));
     float alpha = textureLod(alphas, vec3(at, plane), 0.0).r;
     if (alpha < ${cutoffs.alpha}) continue;
     vec3 colour = textureLod(colours, vec3(at, group(plane, ${colours.length})), 0.0).rgb;
@@ -47,6 +47,12 @@ void main() {
 }`;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+// From a direction on the screen to the same in the planes, which lie as the photos were stored.
+function asStored([x, y]) {
+  for (let turn = 0; turn < view.quarter_turns; turn++) [x, y] = [-y, x];
+  return [x, y];
+}
 
 let gl, program;
 let isReady = false;
@@ -107,7 +113,7 @@ function draw() {
   isDue = false;
   if (!isReady) return;
   const [low, high] = view.range;
-  const position = aim.map((share, axis) => (low[axis] + high[axis] + share * (high[axis] - low[axis])) / 2);
+  const position = asStored(aim).map((share, axis) => (low[axis] + high[axis] + share * (high[axis] - low[axis])) / 2);
   const perTangent = [camera.fx / camera.width, -camera.fy / camera.height];
   const perDisparity = position.map((offset, axis) => offset * perTangent[axis]);
   const parallax = perDisparity.map((shift) => shift * planes[0].disparity);
@@ -115,7 +121,9 @@ function draw() {
   const setPair = (name, pair) => gl.uniform2fv(gl.getUniformLocation(program, name), pair);
   setPair("parallax", parallax);
   setPair("middle", centre.map((at, axis) => at - perDisparity[axis] * view.focus_disparity));
-  setPair("reach", view.size.map((side, axis) => (side / 2 / view.focal) * perTangent[axis]));
+  const reach = (pair) => asStored(pair).map((share, axis) => (share * view.size[axis] * perTangent[axis]) / 2 / view.focal);
+  setPair("rightward", reach([1, 0]));
+  setPair("upward", reach([0, 1]));
 
   const side = basis.table.length;
   const [column, row] = parallax.map((value, axis) => {
@@ -147,7 +155,7 @@ function report(error) {
 
 document.title = description.name;
 canvas.setAttribute("aria-label", description.name);
-[canvas.width, canvas.height] = view.size;
+[canvas.width, canvas.height] = asStored(view.size).map(Math.abs);
 canvas.addEventListener("pointerdown", follow);
 canvas.addEventListener("pointermove", follow);
 canvas.addEventListener("keydown", (event) => {

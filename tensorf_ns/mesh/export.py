@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -24,11 +24,22 @@ from tensorf_ns.mesh.surface import extract_surface
 from tensorf_ns.mesh.tidy import seen_part, simplified, vertex_normals
 from tensorf_ns.pipeline import TensoRFPipeline
 
-FORMATS = ("ply", "obj", "glb")
+
+def _make_matt(tree: dict[str, Any]) -> None:
+    """Without a material, glTF shows a mesh as metal."""
+    tree["materials"] = [{"pbrMetallicRoughness": {"metallicFactor": 0.0}, "doubleSided": True}]
+    tree["meshes"][0]["primitives"][0]["material"] = 0
+
+
+FORMATS: dict[str, dict[str, Any]] = {
+    "ply": {"vertex_normal": True},
+    "obj": {"include_normals": True},
+    "glb": {"include_normals": True, "tree_postprocessor": _make_matt},
+}
 RESOLUTIONS = 8, 2048
 _FEWEST_FACES = 4
-_COLOUR_REACH = 2.0
-"""In cubes, or in the field's voxels if those are larger."""
+_REACH = 2.0
+"""How far the field's surface may be from the mesh's: in cubes, or in the field's voxels if those are larger."""
 
 
 def crop_box(center: Triple | None, rotation: Triple | None, scale: Triple | None) -> OrientedBox | None:
@@ -62,20 +73,28 @@ def export_mesh(
     with atomic_write(output) as file:
         witnesses = Witnesses(pipeline)
         vertices, faces, cube = extract_surface(witnesses, resolution, crop)
+        reach = _REACH * max(cube, witnesses.voxel)
+        matrix = _placement(pipeline.datamanager.train_dataparser_outputs, frame, is_y_up=kind == "glb")
+        if (
+            kind != "obj"
+            and np.spacing(np.float32(np.abs(matrix[:3, 3]).max())) > cube * np.linalg.norm(matrix[0, :3]) / 4
+        ):
+            raise UserError(
+                f"The scene lies so far from its origin that the 32-bit numbers of a .{kind} would ruin the mesh. "
+                "Write an .obj, or add --frame model."
+            )
         say(f"Keeping what the cameras see of {len(faces):,} faces")
-        vertices, faces = seen_part(vertices, faces, witnesses, cube)
+        vertices, faces = seen_part(vertices, faces, witnesses, cube, reach)
         if max_faces is not None and len(faces) > max_faces:
             say(f"Simplifying {len(faces):,} faces")
             vertices, faces = simplified(vertices, faces, max_faces)
         say(f"Colouring {len(vertices):,} vertices")
         normals = vertex_normals(vertices, faces)
         points, outward = vertices.to(pipeline.device), normals.to(pipeline.device)
-        reach = _COLOUR_REACH * max(cube, witnesses.voxel)
-        colours = surface_colours(pipeline.model, points, witnesses.typical_directions(points, outward), reach).cpu()
+        colours = surface_colours(pipeline, points, outward, reach).cpu()
         if kind == "glb":  # glTF's vertex colours are linear
             colours = torch.where(colours > 0.04045, ((colours + 0.055) / 1.055) ** 2.4, colours / 12.92)
 
-        matrix = _placement(pipeline.datamanager.train_dataparser_outputs, frame, is_y_up=kind == "glb")
         mesh = Trimesh(
             vertices.numpy() @ matrix[:3, :3].T + matrix[:3, 3],
             faces.numpy(),
@@ -83,7 +102,7 @@ def export_mesh(
             vertex_colors=colours.mul(255).round().byte().numpy(),
             process=False,
         )
-        mesh.export(file, kind, **{"vertex_normal" if kind == "ply" else "include_normals": True})
+        mesh.export(file, kind, **FORMATS[kind])
     say(f"Wrote {len(faces):,} faces to {output}")
 
 

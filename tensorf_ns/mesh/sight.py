@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from core_ns.capture.images import spread_evenly
+from core_ns.capture.rig import some_views
 from core_ns.kernels.directions import LENS, PERSPECTIVE, TYPE
 from core_ns.projection import project
 from core_ns.rays import PixelRays
@@ -16,29 +16,40 @@ from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE
 from tensorf_ns.ops.space import FAR
 from tensorf_ns.pipeline import TensoRFPipeline
 
-_MOST_CAMERAS = 64
-_CAMERAS_FOR_COLOUR = 16
+_MOST_CAMERAS = 300
+_CAMERAS_PER_POINT = 50
+"""With more cameras than this, neighbouring points are tested by different ones."""
 _PROBES = 500_000
 _RAYS_PER_CHUNK = 32_768
+_MASK_STRIDE = 4
 _CLEAR = 0.8
 """The most opacity through which a point still counts as seen."""
-_LIFT = 2.0
-"""A point is tested from so many voxels above its surface, which would otherwise shade itself."""
 
 
 class Witnesses:
-    """Some of a run's training cameras, refined if the run refined them."""
+    """A run's training cameras, refined if the run refined them."""
 
     def __init__(self, pipeline: TensoRFPipeline) -> None:
         self.field = pipeline.model.field
-        cameras = pipeline.training_cameras()
-        chosen = torch.tensor(spread_evenly(range(len(cameras)), _MOST_CAMERAS))
+        cameras, dataset = pipeline.training_cameras(), pipeline.datamanager.train_dataset
+        chosen = some_views(len(cameras), _MOST_CAMERAS)
         self._rays = PixelRays(cameras[chosen].to(pipeline.device))
         self._sizes = torch.cat([self._rays.cameras.width, self._rays.cameras.height], 1)
-        self._poses = self._rays.table[:, :LENS].reshape(-1, 3, 4)
+        self._masks = [
+            None if mask is None else torch.tensor(mask[::_MASK_STRIDE, ::_MASK_STRIDE], device=pipeline.device)
+            for mask in map(dataset.get_numpy_mask, chosen.tolist())
+        ]
         self.hits = self._find_hits()
         """Points [P, 3] at which evenly spread rays end on a surface."""
         self.voxel = self.field.world_voxel(self.hits.median(0).values) if len(self.hits) else 0.0
+
+    def _shows(self, camera: int, places: Tensor) -> Tensor:
+        """Whether `places` [N, 2], x and y, lie in a camera's picture and are not masked."""
+        is_shown = ((places >= 0) & (places < self._sizes[camera])).all(1)
+        if (mask := self._masks[camera]) is not None:
+            columns, rows = (places[is_shown].long() // _MASK_STRIDE).T
+            is_shown[is_shown.clone()] = mask[rows, columns]
+        return is_shown
 
     def _march(self, origins: Tensor, directions: Tensor, near: float, far: Tensor) -> tuple[Tensor, Tensor]:
         """Each ray's opacity without the backdrop, and the distance by which it has lost half its light."""
@@ -55,33 +66,33 @@ class Witnesses:
 
     def _find_hits(self) -> Tensor:
         shares = torch.quasirandom.SobolEngine(2).draw(math.ceil(_PROBES / len(self._sizes))).to(self._sizes.device)
-        places = (shares * self._sizes[:, None]).long().flip(2)
-        owners = torch.arange(len(places), device=places.device).view(-1, 1, 1).expand(-1, len(shares), 1)
-        rays = self._rays(torch.cat([owners, places], 2).flatten(0, 1))
+        pixels = [
+            torch.nn.functional.pad(places[self._shows(camera, places)].flip(1), (1, 0), value=camera)
+            for camera, places in enumerate((shares * self._sizes[:, None]).long())
+        ]
+        rays = self._rays(torch.cat(pixels))
         far = torch.full_like(rays.origins[:, 0], FAR)
         opacities, distances = self._march(rays.origins, rays.directions, self.field.space.near, far)
         return (rays.origins + distances[:, None] * rays.directions)[opacities > 0.5]
 
-    def see(self, points: Tensor, normals: Tensor) -> Tensor:
-        """Whether any camera has each point [N, 3] in its picture, from the outside and with nothing between."""
-        is_seen = torch.zeros_like(points[:, 0], dtype=torch.bool)
-        for row, pose, size in zip(self._rays.table, self._poses, self._sizes, strict=True):
-            offsets = pose[:, 3] - points
-            is_ahead = (offsets @ pose[:, 2] > 0) | (row[TYPE] != PERSPECTIVE)
-            open_ = (~is_seen & is_ahead & ((offsets * normals).sum(1) > 0)).nonzero()[:, 0]
-            places = project(row[None], points[None, open_])[0]
-            open_ = open_[((places >= 0) & (places <= size)).all(1)]
-            lifted = points[open_] + _LIFT * self.voxel * normals[open_]
-            offsets = pose[:, 3] - lifted
-            lengths = offsets.norm(dim=1)
-            opacities = self._march(lifted, offsets / lengths[:, None], 0.0, lengths - self.field.space.near)[0]
-            is_seen[open_] = opacities < _CLEAR
-        return is_seen
+    def see(self, points: Tensor, normals: Tensor, lift: float) -> Tensor:
+        """Whether a camera has each point [N, 3] in its picture, from the outside and with nothing between.
 
-    def typical_directions(self, points: Tensor, normals: Tensor) -> Tensor:
-        """The mean direction [N, 3] in which the cameras that face a point look at it: one that the field knows."""
-        total = -1e-3 * normals
-        for pose in spread_evenly(self._poses.unbind(), _CAMERAS_FOR_COLOUR):
-            directions = torch.nn.functional.normalize(points - pose[:, 3], dim=1)
-            total.addcmul_(directions, (directions * normals).sum(1, keepdim=True).clamp_(max=0).square_())
-        return torch.nn.functional.normalize(total, dim=1)
+        A point is tested from `lift` above its surface, which would otherwise shade itself.
+        """
+        is_seen = torch.zeros_like(points[:, 0], dtype=torch.bool)
+        shifts = math.ceil(len(self._sizes) / _CAMERAS_PER_POINT)
+        for camera, row in enumerate(self._rays.table):
+            backward, position = row[:LENS].view(3, 4)[:, 2:].T
+            tested = (~is_seen[camera % shifts :: shifts]).nonzero()[:, 0] * shifts + camera % shifts
+            offsets = position - points[tested]
+            is_ahead = (offsets @ backward > 0) | (row[TYPE] != PERSPECTIVE)
+            tested = tested[is_ahead & ((offsets * normals[tested]).sum(1) > 0)]
+            tested = tested[self._shows(camera, project(row[None], points[None, tested])[0])]
+            lifted = points[tested] + lift * normals[tested]
+            lengths = (position - lifted).norm(dim=1)
+            opacities = self._march(
+                lifted, (position - lifted) / lengths[:, None], 0.0, lengths - self.field.space.near
+            )[0]
+            is_seen[tested] = opacities < _CLEAR
+        return is_seen

@@ -28,13 +28,13 @@ def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
     return torch.nn.functional.normalize(normals, dim=1, eps=1e-30)
 
 
-def seen_part(vertices: Tensor, faces: Tensor, witnesses: Witnesses, cube: float) -> tuple[Tensor, Tensor]:
+def seen_part(vertices: Tensor, faces: Tensor, witnesses: Witnesses, cube: float, lift: float) -> tuple[Tensor, Tensor]:
     normals = vertex_normals(vertices, faces)
     cells = ((vertices - vertices.amin(0)) / (_PATCH * cube)).long() * 2 + (normals > 0)
     keys = (cells[:, 0] << 40) + (cells[:, 1] << 20) + cells[:, 2]
     _, tested, patches = np.unique(keys.numpy(), return_index=True, return_inverse=True)
     device = witnesses.hits.device
-    is_seen = witnesses.see(vertices[tested].to(device), normals[tested].to(device)).cpu()[patches]
+    is_seen = witnesses.see(vertices[tested].to(device), normals[tested].to(device), lift).cpu()[patches]
 
     is_kept = is_seen.clone()
     for _ in range(_FRINGE):

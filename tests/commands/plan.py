@@ -7,3 +7,6 @@ SMALL_MODEL = (
     *("--pipeline.samples-per-batch", 4096),
 )
 PLAN = ("--max-num-iterations", STEPS, *SMALL_MODEL)
+
+PLANES_SIZE = 64, 48
+PLANES_PLAN = ("--max-num-iterations", 40)

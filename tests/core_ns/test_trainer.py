@@ -162,7 +162,7 @@ def test_the_dataparser_and_its_options_are_restored(tmp_path):
         (("--load-step", 3), "no checkpoint of step 3"),
         (("--mixed-precision", True), "--mixed-precision"),
         (("--gradient-accumulation-steps", "colours", 2), "--gradient-accumulation-steps"),
-        (("--machine.num-devices", 2), "one device"),
+        (("--machine.num-devices", 2), "only between CUDA cards"),
     ],
 )
 def test_impossible_flags_are_refused_and_leave_nothing(stopped, tmp_path, flags, message):

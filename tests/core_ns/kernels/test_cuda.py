@@ -11,7 +11,8 @@ from unittest import mock
 import pytest
 import torch
 
-import camp_ns.method  # noqa: F401 (imports every kernel)
+import camp_ns.method  # noqa: F401 (these two import every kernel)
+import mpi_ns.pipeline  # noqa: F401
 from core_ns.kernels import launch
 
 pytest.importorskip("numba_cuda")
@@ -32,7 +33,12 @@ def test_compiles_to_ptx_without_float64(kernel):
 
 
 def test_ops_match_their_definitions_under_the_simulator():
-    tests = ["tests/tensorf_ns/ops", "tests/core_ns/kernels/test_adam.py", "tests/core_ns/test_rays.py"]
+    tests = [
+        "tests/tensorf_ns/ops",
+        "tests/mpi_ns/test_ops.py",
+        "tests/core_ns/kernels/test_adam.py",
+        "tests/core_ns/test_rays.py",
+    ]
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests],
         env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},

@@ -1,0 +1,111 @@
+"""Builds the scenes of a catalogue, on this machine or on a Dask cluster, and lists them on one page."""
+
+from __future__ import annotations
+
+import html
+import json
+import shlex
+import socket
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from core_ns.checkpoint import atomic_write
+from core_ns.errors import UserError
+from mpi_ns.catalogue.scene import LOGS, RECORD, THUMBNAIL, Scene, builds_at_once
+
+_SIGNATURE = b"fastfields-catalogue"
+_CONNECTION_SECONDS = 20
+
+Outcomes = Iterator[tuple[Scene, str | None]]
+
+
+def build_catalogue(captures: list[Path], folder: Path, workers: int | None, scheduler: str | None, flags: str) -> int:
+    """Returns the exit status: 1 if any scene failed."""
+    folder = folder.resolve()
+    if not captures:
+        raise UserError("Name at least one capture's folder.")
+    if workers is not None and workers < 1:
+        raise UserError("--workers must be at least 1.")
+    if (index := folder / "index.html").is_file() and _SIGNATURE not in index.read_bytes():
+        raise UserError(f"{index} is not from an earlier build, and would be lost. Choose another --output-dir.")
+    try:
+        words = tuple(shlex.split(flags))
+    except ValueError as error:
+        raise UserError(f"--train-flags cannot be split into words: {error}.") from None
+    _write_index(folder)
+    (folder / LOGS).mkdir(exist_ok=True)
+    scenes = list(dict.fromkeys(Scene(capture.resolve(), folder, words) for capture in captures))
+    wanted = [scene for scene in scenes if not scene.is_finished()]
+
+    failures = []
+    outcomes = _on_cluster(wanted, workers, scheduler) if scheduler else _on_this_machine(wanted, workers)
+    for done, (scene, failure) in enumerate(outcomes, 1):
+        print(f"[{done}/{len(wanted)}] {'Built' if failure is None else 'Failed'} {scene.capture}", flush=True)
+        if failure is not None:
+            failures.append(f"{scene.capture}: {failure} (see {scene.log})")
+        _write_index(folder)
+    print(
+        f"{len(wanted) - len(failures)} built, {len(scenes) - len(wanted)} up to date, {len(failures)} failed: {index}"
+    )
+    print(*failures, sep="\n", end="\n" if failures else "")
+    return int(bool(failures))
+
+
+def _outcome(future: Any) -> str | None:
+    error = future.exception()
+    return future.result() if error is None else f"{type(error).__name__}: {error}"
+
+
+def _on_this_machine(scenes: list[Scene], workers: int | None) -> Outcomes:
+    at_once = max(min(builds_at_once(workers), len(scenes)), 1)
+    pool = ThreadPoolExecutor(at_once)
+    try:
+        futures = {pool.submit(scene.build, at_once): scene for scene in scenes}
+        yield from ((futures[future], _outcome(future)) for future in as_completed(futures))
+    finally:
+        pool.shutdown(cancel_futures=True)  # or Ctrl-C would only move on to the next scene
+
+
+def _on_cluster(scenes: list[Scene], workers: int | None, address: str) -> Outcomes:
+    try:
+        import distributed
+    except ImportError as error:
+        raise UserError("--scheduler needs one more package: pip install distributed") from error
+    try:
+        client = distributed.Client(address, timeout=_CONNECTION_SECONDS)
+    except (OSError, ValueError) as error:
+        raise UserError(f"No Dask scheduler answers at {address}: {error}") from None
+    with client:
+        # Asked before any build takes memory.
+        rooms = dict(client.run(_room, workers).values())
+        futures = {client.submit(_build_in_turn, scene, rooms, client.id, pure=False): scene for scene in scenes}
+        yield from ((futures[future], _outcome(future)) for future in distributed.as_completed(futures))
+
+
+def _room(workers: int | None) -> tuple[str, int]:
+    return socket.gethostname(), builds_at_once(workers)
+
+
+def _build_in_turn(scene: Scene, rooms: dict[str, int], run: str) -> str | None:
+    """Dask starts a task on every thread, so one machine's workers share its room. A latecomer has room for one."""
+    from distributed import Semaphore
+
+    host = socket.gethostname()
+    with Semaphore(rooms.get(host, 1), f"{run} {host}"):
+        return scene.build(rooms.get(host, 1))
+
+
+def _write_index(folder: Path) -> None:
+    """It lists every scene in the folder, also those of earlier builds."""
+    records = (path for path in folder.glob(f"*/{RECORD}") if not path.parent.name.startswith("."))
+    entries = sorted((json.loads(path.read_text())["name"], html.escape(path.parent.name)) for path in records)
+    links = "\n".join(
+        f'<a href="{slug}/index.html"><img src="{slug}/{THUMBNAIL}" alt="" loading="lazy">{html.escape(name)}</a>'
+        for name, slug in entries
+    )
+    page = (files("mpi_ns") / "web" / "catalogue.html").read_text("utf-8").replace("<!-- scenes -->", links)
+    with atomic_write(folder / "index.html") as file:
+        file.write(page.encode(errors="replace"))

@@ -1,0 +1,104 @@
+"""One scene of a catalogue: whether it is up to date, and its build in a process of its own."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from core_ns.memory import available_memory
+
+RECORD, THUMBNAIL, LOGS = "build.json", "thumbnail.jpg", "logs"
+RESULT = "result"
+"""The folder, within a build's own, that becomes the scene's."""
+_BYTES_PER_BUILD = 4e9
+_CORES_PER_BUILD = 4
+
+
+def builds_at_once(wanted: int | None) -> int:
+    """On the machine that calls it."""
+    return max(min(wanted or _cores() // _CORES_PER_BUILD, int(available_memory() / _BYTES_PER_BUILD)), 1)
+
+
+def _cores() -> int:
+    return psutil.cpu_count(logical=False) or 1
+
+
+def stamps(paths: list[str]) -> dict[str, list[int] | None]:
+    """What changes when a file does. None for one that is missing."""
+    found = {path: os.stat(path) for path in paths if os.path.exists(path)}
+    return {path: [found[path].st_size, found[path].st_mtime_ns] if path in found else None for path in paths}
+
+
+@dataclass(frozen=True)
+class Scene:
+    capture: Path
+    catalogue: Path
+    flags: tuple[str, ...]
+
+    @property
+    def slug(self) -> str:
+        """Its folder in the catalogue. The digest keeps captures of one name apart."""
+        name = re.sub(r"[^A-Za-z0-9]+", "-", (self.capture.parent if self.capture.is_file() else self.capture).name)
+        return f"{name.strip('-')[:40] or 'scene'}-{hashlib.sha256(os.fsencode(self.capture)).hexdigest()[:8]}"
+
+    @property
+    def log(self) -> Path:
+        return self.catalogue / LOGS / f"{self.slug}.log"
+
+    def _listing(self) -> list[str]:
+        """The capture's files, which tell when one is added. A file manager's own and the catalogue's do not count."""
+        files = []
+        for folder, below, names in os.walk(self.capture.parent if self.capture.is_file() else self.capture):
+            below[:] = [name for name in below if name[0] != "." and Path(folder, name) != self.catalogue]
+            files += [os.path.join(folder, name) for name in names if name[0] != "." and name != "Thumbs.db"]
+        return sorted(files)
+
+    def is_finished(self) -> bool:
+        try:
+            record = json.loads((self.catalogue / self.slug / RECORD).read_text())
+        except (OSError, ValueError):
+            return False
+        inputs = record["inputs"]
+        is_whole = all((self.catalogue / self.slug / name).exists() for name in record["outputs"])
+        return is_whole and record["flags"] == list(self.flags) and stamps([*inputs, *self._listing()]) == inputs
+
+    def build(self, at_once: int) -> str | None:
+        """Returns why it failed, if it did. Then whatever an earlier build made stays."""
+        for stale in self.catalogue.glob(f".{self.slug}-*"):  # left by a process that was killed
+            shutil.rmtree(stale, ignore_errors=True)
+        inputs = stamps(self._listing())
+        with tempfile.TemporaryDirectory(prefix=f".{self.slug}-", dir=self.catalogue) as work:
+            if status := self._run_worker(work, threads=max(_cores() // at_once, 1)):
+                last_line = self.log.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
+                return f"it was killed by signal {-status}" if status < 0 else last_line.removeprefix("Error: ")
+            result, folder = Path(work, RESULT), self.catalogue / self.slug
+            record: dict[str, Any] = json.loads((result / RECORD).read_text())
+            outputs = [path.relative_to(result).as_posix() for path in result.rglob("*")]
+            record |= {"flags": self.flags, "inputs": record["inputs"] | inputs, "outputs": outputs}
+            (result / RECORD).write_text(json.dumps(record))
+            if folder.exists():
+                folder.rename(Path(work, "replaced"))
+            result.rename(folder)
+        return None
+
+    def _run_worker(self, work: str, threads: int) -> int:
+        command = [sys.executable, "-m", "mpi_ns.catalogue.worker", self.capture, work, *self.flags]
+        variables = (
+            os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)) | {"PYTHONUTF8": "1"}
+        )
+        with (
+            self.log.open("wb") as log,
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=variables) as worker,
+        ):
+            return worker.wait()

@@ -1,0 +1,64 @@
+"""The process that trains and exports one scene: `python -m mpi_ns.catalogue.worker CAPTURE FOLDER FLAG...`"""
+
+import copy
+import json
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import torch
+import tyro
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.configs.method_configs import all_methods
+from PIL import Image
+
+from core_ns.dataparser import CaptureDataParserConfig
+from core_ns.errors import UserError
+from mpi_ns.catalogue.scene import RECORD, RESULT, THUMBNAIL, stamps
+from mpi_ns.export import export_planes, scene_name, upright_turns
+from mpi_ns.pipeline import MPIPipeline
+
+_THUMBNAIL_SIDE = 480
+
+
+def main(capture: Path, work: Path, flags: list[str]) -> None:
+    default = copy.deepcopy(all_methods["mpi-fast"])
+    config: Any = tyro.cli(tyro.conf.FlagConversionOff[type(default)], default=default, args=flags)  # type: ignore[misc]
+    if not isinstance(parser := config.pipeline.datamanager.dataparser, CaptureDataParserConfig):
+        raise UserError("ns-mpi build reads captures with auto-data or llff-data. Leave the dataparser's name out.")
+    config.data, config.output_dir, parser.train_on_all, config.vis = capture, work, True, "tensorboard"
+    config.steps_per_eval_batch = config.steps_per_eval_image = config.steps_per_eval_all_images = 0
+    config.viewer.quit_on_train_completion = True
+    config.set_timestamp()
+    trainer = config.setup()
+    trainer.setup()
+    # A capture may name photos outside its folder.
+    outputs = trainer.pipeline.datamanager.train_dataparser_outputs
+    files = *outputs.image_filenames, *(outputs.mask_filenames or ()), *(outputs.metadata["depth_filenames"] or ())
+    record = {"name": scene_name(capture), "inputs": stamps([str(path) for path in files if path])}
+    trainer.train()
+    export_planes(trainer.pipeline, work / RESULT)
+    _thumbnail(trainer.pipeline).save(work / RESULT / THUMBNAIL, quality=85)
+    (work / RESULT / RECORD).write_text(json.dumps(record))
+
+
+def _thumbnail(pipeline: MPIPipeline) -> Image.Image:
+    place = pipeline.model.field.placement
+    width, height = place.view_size
+    camera = Cameras(torch.tensor([place.pose]), place.focal, place.focal, width / 2, height / 2, width, height)
+    picture = Image.fromarray(pipeline.model.get_outputs_for_camera(camera)["rgb"].mul(255).byte().numpy(force=True))
+    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    return picture.rotate(-90 * upright_turns(pipeline), expand=True)
+
+
+def _end_with_parent() -> None:
+    """The parent holds this process's input open, and writes nothing to it."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

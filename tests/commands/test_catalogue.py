@@ -1,0 +1,100 @@
+import json
+import os
+import shutil
+import time
+
+import psutil
+import pytest
+
+from benchmarks.browser import browser_page
+from core_ns.errors import UserError
+from mpi_ns.catalogue import scene as scenes
+from mpi_ns.catalogue.build import build_catalogue
+from tests.commands.browser import needs_chromium
+from tests.commands.processes import started
+
+FLAGS = "--max-num-iterations 10"
+
+
+@pytest.fixture(scope="module")
+def built(facing_capture, tmp_path_factory):
+    """Two captures of one name and a broken one, by the real command."""
+    folder = tmp_path_factory.mktemp("catalogue")
+    captures = [shutil.copytree(facing_capture, folder / parent / facing_capture.name) for parent in "ab"]
+    (folder / "empty").mkdir()
+    arguments = ("build", folder / "empty", *captures, "--output-dir", "web", "--workers", 2, f"--train-flags={FLAGS}")
+    with started(folder, "ns-mpi", *arguments) as command:
+        assert command.exit_status() == 1
+    return folder / "web", captures, command.output
+
+
+def test_a_bad_scene_is_named_and_loses_no_other(built):
+    folder, _, output = built
+    assert "2 built, 0 up to date, 1 failed" in output and "empty: " in output
+    assert len(list(folder.glob("*/mpi.json"))) == 2 and not list(folder.glob(".*"))
+    assert sum("17 training views, none held out" in log.read_text("utf-8") for log in folder.glob("logs/*")) == 2
+
+
+@needs_chromium
+def test_the_index_shows_thumbnails_and_names_as_text(built):
+    folder, captures, _ = built
+    with browser_page(folder.as_uri()) as page:
+        page.goto((folder / "index.html").as_uri())
+        assert page.locator("a").all_inner_texts() == [capture.name for capture in captures]
+        page.wait_for_function("[...document.images].every((image) => image.naturalWidth > 0)")
+        page.locator("a").last.click()
+        page.wait_for_selector("canvas[data-position]")
+
+
+def test_only_what_changed_is_built_again(built, monkeypatch):
+    folder, captures, _ = built
+
+    def rebuilt(flags=FLAGS):
+        asked = []
+        monkeypatch.setattr(scenes.Scene, "build", lambda scene, _: asked.append(scene.capture))
+        assert build_catalogue(captures, folder, 1, None, flags) == 0
+        return asked
+
+    (captures[0] / ".DS_Store").touch()
+    assert rebuilt() == []
+    assert rebuilt("--max-num-iterations 11") == captures
+    os.utime(captures[1] / "images" / "frame_00003.png")
+    assert rebuilt() == captures[1:]
+    (captures[0] / "images" / "new.png").touch()
+    assert rebuilt() == captures
+
+
+def test_builds_are_capped_by_memory(monkeypatch):
+    monkeypatch.setattr(scenes, "available_memory", lambda: 9e9)
+    assert (scenes.builds_at_once(16), scenes.builds_at_once(1)) == (2, 1)
+
+
+def test_a_page_of_the_users_is_not_replaced(facing_capture, tmp_path):
+    (tmp_path / "index.html").write_text("my site")
+    with pytest.raises(UserError, match="would be lost"):
+        build_catalogue([facing_capture], tmp_path, None, None, "")
+
+
+def test_a_cluster_builds_a_scene_whose_worker_is_killed(facing_capture, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    import dask
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.scheduler.locks.lease-timeout": "3s"}),
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+    ):
+        flags = ("--output-dir", "web", "--scheduler", cluster.scheduler_address, f"--train-flags={FLAGS}")
+        with started(tmp_path, "ns-mpi", "build", facing_capture, *flags) as command:
+
+            def building():
+                workers = (psutil.Process(nanny.pid) for nanny in cluster.workers.values())
+                return next(((worker, child) for worker in workers for child in worker.children()), None)
+
+            worker, child = command.wait_until(building)
+            time.sleep(0.2)
+            worker.kill()
+            assert command.exit_status() == 0, command.output
+    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    (description,) = tmp_path.glob("web/*/mpi.json")
+    assert json.loads(description.read_text())["name"] == facing_capture.name

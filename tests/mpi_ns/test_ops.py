@@ -1,0 +1,126 @@
+import pytest
+import torch
+
+from mpi_ns.ops import tiles
+from mpi_ns.ops.gloss import Gloss, add_coefficient_gradient, tints_for
+from mpi_ns.ops.planes import Planes
+from mpi_ns.ops.rays import render_rays
+from mpi_ns.ops.spans import Window, add_photo_gradient, render_window, safe_limits
+from tests.backends import FUSED, IS_SIMULATED, assert_matches_definition, run_on
+
+HEIGHT, WIDTH = 24, 48
+ORIGINS = [(0.0, 0.0, 0.0), (0.13, -0.1, -0.12), (0.1, 0.2, 0.3)]
+
+
+def some_planes(count=7, groups=3):
+    """With empty tiles, faint texels and opaque ones."""
+    is_used = tiles.texel_mask(torch.rand(count, HEIGHT // 8, WIDTH // 16) < 0.5)
+    alpha = (1.3 * torch.rand(count, HEIGHT, WIDTH) ** 2).clamp(max=0.99) * is_used
+    return Planes(torch.eye(3, 4), alpha, torch.rand(groups, 3, HEIGHT, WIDTH), tiles.live_tiles(alpha))
+
+
+def some_gloss(channels=32, groups=2):
+    live = torch.ones(groups, 1, 1, dtype=torch.uint8)
+    cone = torch.tensor([[-0.21, -0.17], [0.19, 0.23]])
+    return Gloss(torch.randn(groups, 8, 16, channels) / 10, torch.randn(5, 5, channels), cone, live)
+
+
+def window_for(origin):
+    left, top, right, bottom = safe_limits(origin, HEIGHT, WIDTH)
+    return Window(origin, (left, top), min(int(bottom - top) + 1, 2 if IS_SIMULATED else HEIGHT), int(right - left) + 1)
+
+
+def photo_for(window):
+    photo = torch.randint(256, (4, window.rows, window.stride), dtype=torch.uint8)
+    photo[3] = 255 * (photo[3] > 40)
+    photo[3, :, window.columns :] = 0
+    return photo
+
+
+@pytest.mark.parametrize(("count", "channels"), [(0, 16), (20, 0), (20, 32)])
+def test_rays_that_hit_miss_start_inside_or_are_cropped(count, channels):
+    def compute():
+        planes, gloss = some_planes(), some_gloss(channels)
+        origins = torch.randn(count, 3) * torch.tensor([0.2, 0.2, 0.9])
+        directions = torch.rand(count, 3) * 1.4 - 0.2
+        limits = (torch.rand(count, 2) * 9 - 1).sort(1).values
+        return *render_rays(planes, gloss, origins, directions), *render_rays(
+            planes, gloss, origins, directions, limits
+        )
+
+    assert_matches_definition(compute)
+
+
+def test_two_planes_by_hand():
+    def compute():
+        alpha = torch.zeros(3, 8, 16)
+        alpha[1, :, 8:] = 0.75
+        colours = torch.eye(3).view(3, 3, 1, 1).repeat(1, 1, 8, 16)
+        planes = Planes(torch.eye(3, 4), alpha, colours, tiles.live_tiles(alpha))
+        # Both rays end at 0.3 of the width, and the second crosses the middle plane at 0.3 + 0.6 / 2.
+        origins, directions = torch.tensor([[0.0, 0, 0], [0.6, 0, 0]]), torch.tensor([[0.3, 0.5, 1]] * 2)
+        return render_rays(planes, some_gloss(0), origins, directions)[0].flatten().tolist()
+
+    assert run_on(FUSED, compute) == pytest.approx([0, 0, 1, 0, 0.75, 0.25])
+
+
+def test_rays_of_nan_stay_inside_the_tables():
+    def compute():
+        rays = torch.tensor([[torch.nan] * 3, [1e30, -1e30, 1], [0, 0, 0]])
+        return render_rays(some_planes(), some_gloss(), rays, rays.flip(0))[1]
+
+    assert run_on(FUSED, compute).le(1).all()
+
+
+@pytest.mark.parametrize("origin", ORIGINS)
+def test_a_window(origin):
+    assert_matches_definition(lambda: render_window(some_planes(), torch.randn(2, 3, 8, 16), window_for(origin)), 1e-3)
+
+
+@pytest.mark.parametrize("origin", ORIGINS)
+def test_a_photos_gradient(origin):
+    def compute():
+        planes, window = some_planes(), window_for(origin)
+        gradients = torch.ones_like(planes.colours), torch.ones_like(planes.alpha)
+        return add_photo_gradient(planes, window, photo_for(window), *gradients, 0.3), *gradients
+
+    assert_matches_definition(compute, 1e-3)
+
+
+@pytest.mark.skipif(FUSED != "cpu", reason="CUDA adds in any order")
+def test_the_gradient_is_the_same_on_any_number_of_threads():
+    def compute():
+        planes, window = some_planes(), window_for(ORIGINS[1])
+        gradients = torch.zeros_like(planes.colours), torch.zeros_like(planes.alpha)
+        add_photo_gradient(planes, window, photo_for(window), *gradients, 0.3)
+        return gradients
+
+    threads, results = torch.get_num_threads(), []
+    for count in (1, 5, threads):
+        torch.set_num_threads(count)
+        results.append(run_on("cpu", compute))
+    torch.testing.assert_close(results[0], results[1], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("slopes", [3, 4])
+def test_tints_and_their_gradient(slopes):
+    def compute():
+        gloss = some_gloss(16)
+        gloss.live[0] = 0
+        gradient = torch.ones_like(gloss.coefficients)
+        add_coefficient_gradient(gloss, ORIGINS[1], torch.randn(2, slopes, 8, 16), gradient)
+        return tints_for(gloss, ORIGINS[1]), gradient
+
+    assert_matches_definition(compute)
+
+
+@pytest.mark.parametrize("is_alpha", [False, True])
+def test_tiles_are_found_smoothed_and_updated(is_alpha):
+    def compute():
+        planes = some_planes(count=2)
+        table, gradient, squares = planes.alpha, torch.randn_like(planes.alpha), torch.rand(2, HEIGHT // 8, WIDTH)
+        tiles.add_smoothing_gradient(table, planes.live, gradient, 0.3, 0.2, 0.01)
+        tiles.update(table, planes.live, gradient, squares, tiles.Update(0.7, 0.5, 0.1, 1e-3, is_alpha))
+        return planes.live, table, gradient, squares
+
+    assert_matches_definition(compute)
