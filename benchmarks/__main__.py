@@ -20,14 +20,16 @@ def main(
     only: tuple[str, ...] = (),
     output_dir: Path = Path("outputs/benchmarks"),
     stock_step_seconds: float | None = None,
+    lpips: bool = True,
 ) -> None:
     """Run the cases of benchmarks/cases.py, add each result to results.json, and print the latest of every case.
 
     Args:
         data: The folder that holds the scenes, each under its name.
-        only: The cases to run, in this order. By default all, which takes about four hours on two cores.
+        only: The cases to run, in this order. By default all, which takes about six hours on two cores.
         output_dir: Where results.json, the runs and their logs go.
         stock_step_seconds: Scale the budgets by this step time of the built-in tensorf, instead of measuring it.
+        lpips: Score the MPIs by LPIPS too, which needs a download.
     """
     if unknown := [name for name in only if name not in CASES]:
         sys.exit(f"There is no case {', '.join(unknown)}. The cases are: {', '.join(CASES)}")
@@ -39,7 +41,7 @@ def main(
         stock_step_seconds = stock_step_seconds or time_stock_step(data, folder / "stock-step")
     except CannotMeasure as error:
         sys.exit(f"Cannot time the built-in tensorf on {data / 'lego'}: {error}")
-    bench = Bench(data, stock_step_seconds, {result["case"]: result for result in history})
+    bench = Bench(data, stock_step_seconds, {result["case"]: result for result in history}, lpips)
 
     failures = []
     for name in only or CASES:

@@ -8,6 +8,13 @@ from benchmarks.camera_noise import BLENDER_NOISE, NOISE_360, Noise
 
 # Budgets hold for a machine on which one step of the built-in tensorf on lego takes this long, and scale with it.
 REFERENCE_STEP_SECONDS = 2.26
+OP_TESTS = (
+    "tests/tensorf_ns/ops",
+    "tests/mpi_ns/test_ops.py",
+    "tests/core_ns/kernels/test_adam.py",
+    "tests/core_ns/test_rays.py",
+)
+"""They run on the card if there is one."""
 DEMO = "demo"
 """The generated scene, whose exact surface is known."""
 
@@ -211,6 +218,7 @@ CASES: dict[str, Case] = {
     "import": ImportCost(seconds=0.3),
     "scaling": Scaling("lego", copies=10, steps=400),
     "lego-tensorf": Peer("tensorf", beside="lego-4min"),
+    "lego-tensorf-equal-time": Peer("tensorf", beside="lego"),
     "fox-nerfacto": Peer("nerfacto", beside="fox"),
     "fern-nerfacto": Peer("nerfacto", beside="fern"),
     "horns-nerfacto": Peer("nerfacto", beside="horns"),

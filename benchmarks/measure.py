@@ -51,6 +51,7 @@ class Bench:
     stock_step_seconds: float
     results: dict[str, Figures]
     """The latest result of each case, which later cases build on."""
+    with_lpips: bool = True
     _warmed_up: set[str] = field(default_factory=set)
 
     def measure(self, case: Case, folder: Path) -> Figures:
@@ -95,7 +96,7 @@ class Bench:
         figures = {"run": str(run), **asdict(usage), "seconds_target": self._budget(60 * case.minutes)}
         if isinstance(case, Refinement) and not case.is_scored:
             return figures
-        return figures | evaluate(folder, case.method, run, with_lpips=isinstance(case, Planes))
+        return figures | evaluate(folder, case.method, run, with_lpips=isinstance(case, Planes) and self.with_lpips)
 
     def _scene(self, name: str) -> Path:
         if name != DEMO:

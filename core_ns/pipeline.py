@@ -57,7 +57,8 @@ class FastPipeline(VanillaPipeline):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # Told of other ranks, the stock pipeline would wrap the model in DDP. See `core_ns.ranks` instead.
-        super().__init__(*args, **kwargs | {"world_size": 1})
+        kwargs["world_size"] = 1
+        super().__init__(*args, **kwargs)
         self.opening_view = OpeningView(self.opening_camera)
         compile_kernels(
             self.device, {"core_ns", *(each.__module__.partition(".")[0] for each in type(self.model).mro())}

@@ -15,7 +15,7 @@ from mpi_ns.field import MPIField, live_colours
 from mpi_ns.ops import tiles
 from mpi_ns.ops.planes import in_whole_tiles
 from mpi_ns.ops.rules import TILE_HEIGHT
-from mpi_ns.ops.spans import add_photo_gradient
+from mpi_ns.ops.spans import Window, add_photo_gradient
 from mpi_ns.photos import Photo
 from mpi_ns.placement import Placement
 from mpi_ns.rectify import rectify
@@ -76,6 +76,7 @@ class GeometryFit:
         self._starts = [int(steps * sum(level.share for level in LEVELS[:index])) for index in range(len(LEVELS))]
         self._ends = [*self._starts[1:], steps]
         self._level: Level | None = None
+        self._rectified: list[tuple[Window, Tensor]] = []
         self._moments: list[tuple[Tensor, Tensor]] = []
 
     def step(self, step: int) -> Tensor:

@@ -88,7 +88,7 @@ class MPIModel(Model):
         for axis in directions.new_tensor(place.pose)[:, :2].T:
             beside = directions + _NORMAL_REACH / place.focal * axis
             sides.append(self._render(origins, beside)["depth"] * beside - points)
-        normals = nn.functional.normalize(torch.cross(*sides, dim=1), dim=1, eps=1e-30)
+        normals = nn.functional.normalize(sides[0].cross(sides[1], dim=1), dim=1, eps=1e-30)
 
         far_places, parallax, starts, headings = lines(self.field.to_planes, origins, directions)
         nearness = 1 / (starts + outputs["depth"][:, 0] * headings)

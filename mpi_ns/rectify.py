@@ -18,6 +18,8 @@ _MAP_STEP = 4
 """The map from new pixels to old ones is smooth, so only one in so many is projected."""
 _FILTER_REACH = 2
 _DEEPEST_ORIGIN = 0.9
+_ROWS_PER_PIXEL = 1.25
+"""A frame that is coarser than the planes gets no more rectified rows than this."""
 _MOST_TEXELS_PER_PIXEL = 8
 """A picture that is coarser than this is rendered faster ray by ray."""
 
@@ -65,19 +67,24 @@ def render_frame(planes: Planes, gloss: Gloss, position: Tensor, directions: Ten
     origin, size = _origin(planes, position), position.new_tensor(planes.alpha.shape[:0:-1])
     headings = planes.to_planes[:, :3] @ directions.reshape(-1, 3).T
     texels = (headings[:2] / headings[2]).mul_(size[:, None]).sub_(0.5)
-    (left, top), (right, bottom) = (texels.amin(1) - _FILTER_REACH).tolist(), (texels.amax(1) + _FILTER_REACH).tolist()
     if not (origin[2] < _DEEPEST_ORIGIN and headings[2].min() > 0):
         return None
+    low, high = texels.amin(1), texels.amax(1)
+    row_step = max(float(high[1] - low[1]) / (_ROWS_PER_PIXEL * len(directions)), 1.0)
+    steps = size.new_tensor([1, row_step])
+    (left, top), (right, bottom) = (low - _FILTER_REACH * steps).tolist(), (high + _FILTER_REACH * steps).tolist()
     limits = safe_limits(origin, *planes.alpha.shape[1:])
-    is_inside = left >= limits[0] and top >= limits[1] and right <= limits[2] and bottom <= limits[3]
-    if not is_inside or (right - left) * (bottom - top) > _MOST_TEXELS_PER_PIXEL * texels.shape[1]:
+    if not (left >= limits[0] and top >= limits[1] and right <= limits[2] and bottom <= limits[3]):
         return None
-    window = Window(origin, (left, top), int(bottom - top) + 1, int(right - left) + 1)
+    window = Window(origin, (left, top), int((bottom - top) / row_step) + 1, int(right - left) + 1, row_step)
+    if window.rows * window.columns > _MOST_TEXELS_PER_PIXEL * texels.shape[1]:
+        return None
     picture = render_window(planes, tints_for(gloss, origin), window)
-    texels.sub_(size.new_tensor([[left - 0.5], [top - 0.5]])).mul_(
-        2 / size.new_tensor([[window.columns], [window.rows]])
+    first_edge, extent = (
+        size.new_tensor(window.corner) - steps / 2,
+        steps * size.new_tensor([window.columns, window.rows]),
     )
-    sources = texels.sub_(1).view(2, *directions.shape[:2])
+    sources = texels.sub_(first_edge[:, None]).mul_(2 / extent[:, None]).sub_(1).view(2, *directions.shape[:2])
     return torch.cat([_resampled(picture[:3], sources), _resampled(picture[3:], sources, "nearest")])
 
 

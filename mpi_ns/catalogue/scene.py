@@ -93,7 +93,7 @@ class Scene:
         return None
 
     def _run_worker(self, work: str, threads: int) -> int:
-        command = [sys.executable, "-m", "mpi_ns.catalogue.worker", self.capture, work, *self.flags]
+        command = [sys.executable, "-m", "mpi_ns.catalogue.worker", str(self.capture), work, *self.flags]
         variables = (
             os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)) | {"PYTHONUTF8": "1"}
         )

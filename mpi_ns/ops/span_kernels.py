@@ -1,7 +1,7 @@
 """The fused bodies of `mpi_ns.ops.spans`. An item is a span of 16 pixels in a row, and a lane is one of them.
 
-`view` holds the numbers 0 to 15, then the window's origin and corner. `compare` leaves an entry for each plane that a
-span sees, and `scatter` adds the entries to the gradients.
+`view` holds the numbers 0 to 15, then the window's origin, corner and row step. `compare` leaves an entry for each
+plane that a span sees, and `scatter` adds the entries to the gradients.
 """
 
 from typing import NamedTuple
@@ -64,7 +64,11 @@ class Footprint(NamedTuple):
 @inline
 def _path(view: Floats, span: int, columns: int, planes: int, height: int, width: int) -> Path:
     row, a, b, c = span * SPAN // columns, view[SPAN], view[SPAN + 1], view[SPAN + 2]
-    x, y, step = view[SPAN + 3] + f32(span * SPAN - row * columns), view[SPAN + 4] + f32(row), 1.0 / f32(1 - planes)
+    x, y, step = (
+        view[SPAN + 3] + f32(span * SPAN - row * columns),
+        view[SPAN + 4] + f32(row) * view[SPAN + 5],
+        1.0 / f32(1 - planes),
+    )
     shift_x, shift_y = a * f32(width) - c * (x + 0.5), b * f32(height) - c * (y + 0.5)
     return Path(x + shift_x, y + shift_y, -c, shift_x * step, shift_y * step, -c * step, planes, height, width)
 

@@ -30,6 +30,8 @@ class Window:
     """The texel, x and y, at which the first pixel's ray meets the last plane."""
     rows: int
     columns: int
+    row_step: float = 1.0
+    """Texels from one row to the next. A small picture can skip rows, though not columns."""
 
     @property
     def stride(self) -> int:
@@ -102,14 +104,14 @@ def add_photo_gradient(
 
 
 def _arguments(planes: Planes, window: Window) -> tuple[object, ...]:
-    view = planes.alpha.new_tensor([*range(SPAN), *window.origin, *window.corner])
+    view = planes.alpha.new_tensor([*range(SPAN), *window.origin, *window.corner, window.row_step])
     return view, *planes.alpha.shape, len(planes.colours), window.rows, window.stride
 
 
 def _samples(planes: Planes, window: Window, counts: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """For chunks of the pixels that count: their flat indices, and what `weigh` makes of them."""
     for pixels in counts.flatten().nonzero()[:, 0].split(RAYS_PER_CHUNK):
-        texels = torch.stack([pixels % window.stride, pixels // window.stride], 1) + 0.5
+        texels = torch.stack([pixels % window.stride, pixels // window.stride * window.row_step], 1) + 0.5
         far_places = (texels + texels.new_tensor(window.corner)) / texels.new_tensor(planes.alpha.shape[:0:-1])
         yield pixels, *weigh(planes, far_places, texels.new_tensor(window.origin[:2]) - far_places * window.origin[2])
 

@@ -4,6 +4,7 @@ A table is [layers, H, W], and `live` is uint8 [layers, H / 8, W / 16].
 """
 
 from dataclasses import astuple, dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -81,7 +82,8 @@ def add_smoothing_gradient(
         _smooth(live.numel(), table, live, gradient, *table.shape[1:], weight, knee, l1)
         return
     width, texels = table.shape[2], table.flatten(1, 2)
-    pulls = sum(((texels - texels.roll(shift, 1)) / knee).clamp(-1, 1) for shift in (1, -1, width, -width))
+    neighbours = torch.stack([texels.roll(shift, 1) for shift in (1, -1, width, -width)])
+    pulls = ((texels - neighbours) / knee).clamp(-1, 1).sum(0)
     gradient[:, 1:-1] += (texel_mask(live) * (weight * pulls + l1).view_as(table))[:, 1:-1]
 
 
@@ -100,8 +102,8 @@ def update(table: Tensor, live: Tensor, gradient: Tensor, squares: Tensor, rule:
 
 
 @inline
-def _stepped_alpha(alpha: Lanes, step: Lanes) -> Lanes:
-    """sigmoid(logit(alpha) - step), with a ratio in place of the exponential."""
+def _stepped_alpha(alpha: Any, step: Any) -> Any:
+    """sigmoid(logit(alpha) - step), with a ratio in place of the exponential. For lanes or tensors."""
     odds = alpha * (2.0 - step)
     return odds / (odds + (1.0 - alpha) * (2.0 + step))
 

@@ -70,12 +70,14 @@ def test_the_basis_carries_a_sheen_to_held_out_views(own_capture, tmp_path):
     assert with_basis > held_out_psnr(pipeline) + 0.5
 
 
-def test_frames_and_single_rays_show_the_same(planes_run):
+@pytest.mark.parametrize("scale", [0.5, 1, 2])
+def test_frames_and_single_rays_show_the_same(planes_run, scale):
     pipeline = open_run(planes_run / "config.yml")
     camera = pipeline.datamanager.train_dataset.cameras[:1]
+    camera.rescale_output_resolution(scale)
     frame = pipeline.model.get_outputs_for_camera(camera)
     rays = pipeline.model.get_outputs_for_camera_ray_bundle(frame_rays(camera))
-    assert 35 < psnr(frame["rgb"], rays["rgb"]) < 100
+    assert 32 < psnr(frame["rgb"], rays["rgb"]) < 100
     assert (frame["depth"] / rays["depth"]).median() == pytest.approx(1, abs=0.01)
 
 

@@ -13,6 +13,7 @@ import torch
 
 import camp_ns.method  # noqa: F401 (these two import every kernel)
 import mpi_ns.pipeline  # noqa: F401
+from benchmarks.cases import OP_TESTS
 from core_ns.kernels import launch
 
 pytest.importorskip("numba_cuda")
@@ -33,14 +34,8 @@ def test_compiles_to_ptx_without_float64(kernel):
 
 
 def test_ops_match_their_definitions_under_the_simulator():
-    tests = [
-        "tests/tensorf_ns/ops",
-        "tests/mpi_ns/test_ops.py",
-        "tests/core_ns/kernels/test_adam.py",
-        "tests/core_ns/test_rays.py",
-    ]
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests],
+        [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *OP_TESTS],
         env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},
         cwd=Path(__file__).parents[3],
         capture_output=True,

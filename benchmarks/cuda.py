@@ -1,0 +1,31 @@
+"""Checks every CUDA op against its definition, and then times the methods on the card. It needs no network."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import tyro
+
+from benchmarks.__main__ import main as run_cases
+from benchmarks.cases import OP_TESTS, REFERENCE_STEP_SECONDS
+
+_CHECK_CARD = """
+import sys, torch
+from core_ns.kernels.launch import backend_for, describe_backend
+torch.cuda.is_available() or sys.exit("PyTorch finds no usable CUDA device.")
+print(torch.cuda.get_device_name(), describe_backend(torch.device("cuda")), sep=": ")
+sys.exit(backend_for(torch.device("cuda")) != "cuda")
+"""
+
+
+def main(data: Path, output_dir: Path = Path("outputs/benchmarks-cuda")) -> None:
+    """Run it in the checkout, with lego and fern in `data`."""
+    for arguments in (["-c", _CHECK_CARD], ["-m", "pytest", "-q", *OP_TESTS]):
+        if status := subprocess.call([sys.executable, *arguments]):
+            sys.exit(status)
+    cases = "lego", "render", "lego-exact", "fern-mpi", "lego-tensorf-equal-time"
+    run_cases(data, cases, output_dir, stock_step_seconds=REFERENCE_STEP_SECONDS, lpips=False)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
