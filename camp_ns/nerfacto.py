@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.models.nerfacto import NerfactoModel, NerfactoModelConfig
 from torch import Tensor
 
@@ -31,6 +33,15 @@ class NerfactoCampModel(CampModel, NerfactoModel):
         # nerfacto builds an LPIPS network with no way to decline it, which needs a download and fills the checkpoint.
         with mock.patch("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", lambda **_: None):
             super().populate_modules()
+
+    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:  # type: ignore[override]
+        """A picture must not count as an update of the proposals, or a rank with a viewer would fall out of step."""
+        waited = self.proposal_sampler._steps_since_update
+        try:
+            return super().get_outputs(ray_bundle)
+        finally:
+            if not self.training:
+                self.proposal_sampler._steps_since_update = waited
 
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]

@@ -13,5 +13,5 @@ class UserError(SystemExit):
 
 
 def nothing_to_export(is_cropped: bool) -> UserError:
-    place = "the box of the --obb-* flags, which are in the model's frame" if is_cropped else "the scene"
+    place = "the box that was asked for, which is in the model's frame" if is_cropped else "the scene"
     return UserError(f"The training views show no surface in {place}, so there is nothing to export.")

@@ -1,6 +1,6 @@
 """Mends nerfstudio's exporters for our runs.
 
-They offer no hook and tell a pipeline nothing, so the running exporter is found on the stack, and three of its
+They offer no hook and tell a pipeline nothing, so the running exporter is found on the stack, and some of its
 functions are wrapped. The wrappers are set only once ns-export has opened a run of ours, and pass any other pipeline
 straight on.
 """

@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -109,7 +110,7 @@ class FastTrainer(Trainer):
         if config.machine.device_type == "cuda":
             torch.cuda.set_device(local_rank)  # kernels and collectives use the current card
         if ranks.rank():
-            config.vis, config.viewer.quit_on_train_completion = "tensorboard", True
+            config.vis, config.start_paused = "tensorboard", False
             config.steps_per_eval_batch = config.steps_per_eval_image = config.steps_per_eval_all_images = 0
         self._resumed = settle_config(config)
         # Copied now, because building the pipeline writes into the config.
@@ -170,6 +171,9 @@ class FastTrainer(Trainer):
 
     def setup_optimizers(self) -> Optimizers:
         """Start or resume the model, and build the optimizers. No other hook comes before the viewer shows it."""
+        step = -1 if self._resumed is None else self._resumed["step"]
+        if ranks.highest(step, self.device) != -ranks.highest(-step, self.device):
+            raise UserError("The machines would start from different steps. Give each the same checkpoint, or none.")
         if self._resumed is None:
             self.pipeline.start()
             self._share_model()
@@ -190,7 +194,7 @@ class FastTrainer(Trainer):
     def _share_model(self) -> None:
         if ranks.is_shared():
             model = self.pipeline.model
-            model.load_state_dict(ranks.agreed(lambda: _on_cpu(model.state_dict())))
+            model.load_state_dict(ranks.agreed(lambda: _mapped(model.state_dict(), torch.Tensor.cpu)))
 
     def _load_checkpoint(self) -> None:
         """Done in `setup_optimizers`, before the viewer's thread can render a half-loaded model."""
@@ -225,7 +229,8 @@ class FastTrainer(Trainer):
         self._seconds_since_view += time.monotonic() - start
         # The stock loop holds these through the next step. A graph kept alive so would remember the old shape of
         # a parameter that is resized in place.
-        loss, loss_dict, metrics_dict = loss.detach(), _detached(loss_dict), _detached(metrics_dict)
+        loss = loss.detach()
+        loss_dict, metrics_dict = (_mapped(values, torch.Tensor.detach) for values in (loss_dict, metrics_dict))
         self._loss_sum += loss
         if not ranks.rank():
             self._progress.update(step + 1, metrics_dict.get("psnr"))
@@ -249,11 +254,15 @@ class FastTrainer(Trainer):
 
     def _complete_step(self, step: int) -> None:
         self._steps_done = step + 1
-        self._stop_agreed = bool(ranks.highest(self._wants_to_stop, self.device))
-        if step % STEPS_PER_LOSS_CHECK == 0:
-            self._check_loss()
-        if time.monotonic() >= self._next_save_time:
-            self.save_checkpoint(step)
+        is_sound = False
+        try:
+            if step % STEPS_PER_LOSS_CHECK == 0:
+                self._check_loss()
+            if time.monotonic() >= self._next_save_time:
+                self.save_checkpoint(step)
+            is_sound = True
+        finally:  # an error on one rank must not leave the others waiting for its next step
+            self._stop_agreed = bool(ranks.highest(self._wants_to_stop or not is_sound, self.device))
 
     def _check_loss(self) -> None:
         if not self._loss_sum.isfinite():
@@ -305,13 +314,15 @@ class FastTrainer(Trainer):
             return
         if self._steps_done:
             command = shlex.join(["ns-train", str(self.config.method_name), "--load-dir", str(self.base_dir)])
+            if ranks.is_shared():
+                command += " and the same --machine.* flags"
             say(f"Stopped and saved after {self._steps_done} steps. Go on with: {command}")
-        if self._stop_request.signal_number is not None:
+        if self._stop_request.signal_number is not None and not ranks.is_shared():  # the others wait at a barrier
             raise SystemExit(128 + self._stop_request.signal_number)
 
     def _train_complete_viewer(self) -> None:
         """Keep the viewer open as the stock trainer does, but end without a traceback."""
-        if self.viewer_state is None:
+        if self.viewer_state is None or ranks.is_shared():  # the other ranks wait for this one to end
             return
         self.viewer_state.training_complete()
         say("The viewer stays open. Press Ctrl-C to quit.")
@@ -319,9 +330,5 @@ class FastTrainer(Trainer):
             time.sleep(0.05)
 
 
-def _on_cpu(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value.cpu() if isinstance(value, torch.Tensor) else value for name, value in values.items()}
-
-
-def _detached(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value.detach() if isinstance(value, torch.Tensor) else value for name, value in values.items()}
+def _mapped(values: dict[str, Any], change: Callable[[torch.Tensor], torch.Tensor]) -> dict[str, Any]:
+    return {name: change(value) if isinstance(value, torch.Tensor) else value for name, value in values.items()}

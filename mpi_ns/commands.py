@@ -1,5 +1,6 @@
 """The command `ns-mpi`."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Literal
@@ -38,7 +39,11 @@ def build(
     """
     from mpi_ns.catalogue.build import build_catalogue
 
-    sys.exit(build_catalogue(scenes, output_dir, workers, scheduler, train_flags))
+    try:
+        sys.exit(build_catalogue(scenes, output_dir, workers, scheduler, train_flags))
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on with the scenes that are not finished.")
+        sys.exit(128 + signal.SIGINT)
 
 
 def entrypoint() -> None:

@@ -133,7 +133,8 @@ class GeometryFit:
         for draw in range(update * level.views, (update + 1) * level.views):
             # Each round takes every view once.
             view = np.random.default_rng([level.reduction, draw // count]).permutation(count)[draw % count]
-            error = add_photo_gradient(field.planes, *self._rectified[view], *gradients, level.spread)
+            window, pixels = self._rectified[view]
+            error = add_photo_gradient(field.planes, window, pixels, *gradients, level.spread)
             errors.append(error / self._values[view].clamp(min=1))
 
         self._updates += 1

@@ -29,8 +29,7 @@ def fit_forward_layout(cameras: Cameras, nearest_depths: Array, scale: float) ->
         return None
     if (outline := outline_of_views(cameras, nearest_depths, middle)) is None:
         return None
-    to_mean = middle[:, :3].T * [[1], [1], [-1]]
-    origins, directions, nearest = outline
+    to_mean, origins, directions, nearest = outline
     # Along a ray x / depth is monotonic, so its nearest point and its direction bound it.
     ends = np.concatenate([nearest, directions]).reshape(-1, 3)
     tangents = scale * SIDE_MARGIN * np.abs(ends[:, :2] / ends[:, 2:]).max(axis=0)
@@ -51,6 +50,8 @@ def fit_forward_layout(cameras: Cameras, nearest_depths: Array, scale: float) ->
 class Outline(NamedTuple):
     """What cameras see, in one camera's frame: x right, y up, and depth."""
 
+    to_own: Array
+    """[3, 3], from the world's axes."""
     origins: Array
     """[N, 3]"""
     directions: Array
@@ -67,7 +68,7 @@ def outline_of_views(cameras: Cameras, nearest_depths: Array, pose: Array) -> Ou
     if min(directions[..., 2].min(), own_cosines.min()) < MIN_RAY_COSINE:
         return None
     nearest = origins[:, None] + directions * (NEAR_MARGIN * nearest_depths[:, None] / own_cosines)[..., None]
-    return Outline(origins, directions, nearest) if nearest[..., 2].min() > 0 else None
+    return Outline(to_own, origins, directions, nearest) if nearest[..., 2].min() > 0 else None
 
 
 def turns_from(rig: Rig, pose: Array) -> Array:

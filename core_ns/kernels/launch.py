@@ -16,6 +16,7 @@ Backend = Literal["cpu", "cuda", "torch"]
 
 _CUDA_LANES = 16
 _forced_backend: Backend | None = None
+_compile_failure: str | None = None
 
 
 class Kernel:
@@ -79,16 +80,6 @@ def kernel(*, lanes: bool = False, grain: int = 64, cpu_only: bool = False) -> C
     return lambda body: Kernel(body, lanes, grain, cpu_only)
 
 
-def _compile_all(backend: Backend, packages: Container[str] | None = None) -> None:
-    from core_ns.kernels.notice import announcing_compilation
-
-    with announcing_compilation():
-        for each in Kernel.every:
-            is_wanted = packages is None or each.body.__module__.partition(".")[0] in packages
-            if is_wanted and (backend == "cpu" or not each.cpu_only):
-                each.compiled(backend)
-
-
 def _probe(work: Work, flag: Floats) -> None:
     flag[work.item] = 1.0
 
@@ -101,10 +92,13 @@ def _cuda_failure() -> str | None:
 
         flag = torch.zeros(1, device="cuda")
         CudaKernel(_probe, 1)(1, [flag])
-        _compile_all("cuda")
         return None if flag.item() else "a test kernel did not run"
     except Exception as error:  # numba-cuda reports a missing or mismatched toolkit with many kinds of exception
-        return f"{type(error).__name__}: {error}".splitlines()[0]
+        return _first_line(error)
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
 def backend_for(device: torch.device) -> Backend:
@@ -112,7 +106,7 @@ def backend_for(device: torch.device) -> Backend:
     if _forced_backend is not None:
         return _forced_backend
     if device.type == "cuda":
-        return "torch" if _cuda_failure() else "cuda"
+        return "torch" if _compile_failure or _cuda_failure() else "cuda"
     return "cpu" if device.type == "cpu" else "torch"
 
 
@@ -139,8 +133,22 @@ def force_backend(backend: Backend) -> Iterator[None]:
 
 def compile_kernels(device: torch.device, packages: Container[str] | None = None) -> None:
     """Compiles the imported kernels of these packages now. A compilation would not survive the viewer's interrupts."""
-    if (backend := backend_for(device)) != "torch":
-        _compile_all(backend, packages)
+    global _compile_failure
+    if (backend := backend_for(device)) == "torch":
+        return
+    from core_ns.kernels.notice import announcing_compilation
+
+    try:
+        with announcing_compilation():
+            for each in Kernel.every:
+                is_wanted = packages is None or each.body.__module__.partition(".")[0] in packages
+                if is_wanted and (backend == "cpu" or not each.cpu_only):
+                    each.compiled(backend)
+    except Exception as error:
+        if backend == "cpu":
+            raise
+        _compile_failure = _first_line(error)
+        print(f"Going on with {describe_backend(device)}", flush=True)
 
 
 def describe_backend(device: torch.device) -> str:
@@ -151,4 +159,5 @@ def describe_backend(device: torch.device) -> str:
     if backend == "cuda":
         return "Numba CUDA kernels"
     major = (torch.version.cuda or "12").split(".")[0]
-    return f"plain PyTorch, which is slow ({_cuda_failure()}); for the fast path: pip install 'numba-cuda[cu{major}]'"
+    cause = _compile_failure or _cuda_failure()
+    return f"plain PyTorch, which is slow ({cause}); for the fast path: pip install 'numba-cuda[cu{major}]'"

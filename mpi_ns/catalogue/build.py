@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import html
-import json
+import os
 import shlex
 import socket
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from typing import Any
 
 from core_ns.checkpoint import atomic_write
 from core_ns.errors import UserError
-from mpi_ns.catalogue.scene import LOGS, RECORD, THUMBNAIL, Scene, builds_at_once
+from mpi_ns.catalogue.scene import LOGS, THUMBNAIL, Scene, builds_at_once, read_record
 
 _SIGNATURE = b"fastfields-catalogue"
 _CONNECTION_SECONDS = 20
@@ -32,9 +32,11 @@ def build_catalogue(captures: list[Path], folder: Path, workers: int | None, sch
     if (index := folder / "index.html").is_file() and _SIGNATURE not in index.read_bytes():
         raise UserError(f"{index} is not from an earlier build, and would be lost. Choose another --output-dir.")
     try:
-        words = tuple(shlex.split(flags))
+        words = tuple(shlex.split(flags.replace("\\", "\\\\") if os.name == "nt" else flags))
     except ValueError as error:
         raise UserError(f"--train-flags cannot be split into words: {error}.") from None
+    if folder in (capture.resolve() for capture in captures):
+        raise UserError(f"{folder} is one of the captures. Choose another --output-dir.")
     _write_index(folder)
     (folder / LOGS).mkdir(exist_ok=True)
     scenes = list(dict.fromkeys(Scene(capture.resolve(), folder, words) for capture in captures))
@@ -80,7 +82,8 @@ def _on_cluster(scenes: list[Scene], workers: int | None, address: str) -> Outco
         raise UserError(f"No Dask scheduler answers at {address}: {error}") from None
     with client:
         # Asked before any build takes memory.
-        rooms = dict(client.run(_room, workers).values())
+        rooms = dict(client.run(_room, workers, on_error="ignore").values())
+        rooms = {host: min(room, len(scenes)) for host, room in rooms.items()}
         futures = {client.submit(_build_in_turn, scene, rooms, client.id, pure=False): scene for scene in scenes}
         yield from ((futures[future], _outcome(future)) for future in distributed.as_completed(futures))
 
@@ -100,8 +103,8 @@ def _build_in_turn(scene: Scene, rooms: dict[str, int], run: str) -> str | None:
 
 def _write_index(folder: Path) -> None:
     """It lists every scene in the folder, also those of earlier builds."""
-    records = (path for path in folder.glob(f"*/{RECORD}") if not path.parent.name.startswith("."))
-    entries = sorted((json.loads(path.read_text())["name"], html.escape(path.parent.name)) for path in records)
+    records = {path.name: read_record(path) for path in folder.glob("[!.]*")}
+    entries = sorted((record["name"], html.escape(slug)) for slug, record in records.items() if record)
     links = "\n".join(
         f'<a href="{slug}/index.html"><img src="{slug}/{THUMBNAIL}" alt="" loading="lazy">{html.escape(name)}</a>'
         for name, slug in entries

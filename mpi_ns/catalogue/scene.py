@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 
+from core_ns.checkpoint import atomic_write
 from core_ns.memory import available_memory
 
 RECORD, THUMBNAIL, LOGS = "build.json", "thumbnail.jpg", "logs"
@@ -23,15 +25,28 @@ RESULT = "result"
 """The folder, within a build's own, that becomes the scene's."""
 _BYTES_PER_BUILD = 4e9
 _CORES_PER_BUILD = 4
+_USAGE_ERROR = 2
 
 
 def builds_at_once(wanted: int | None) -> int:
     """On the machine that calls it."""
-    return max(min(wanted or _cores() // _CORES_PER_BUILD, int(available_memory() / _BYTES_PER_BUILD)), 1)
+    devices = ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",)
+    room = int(min(map(available_memory, devices)) / _BYTES_PER_BUILD)
+    return max(min(wanted or _cores() // _CORES_PER_BUILD, room), 1)
 
 
 def _cores() -> int:
-    return psutil.cpu_count(logical=False) or 1
+    cores = psutil.cpu_count(logical=False) or 1
+    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
+
+
+def read_record(folder: Path) -> dict[str, Any] | None:
+    """What a finished build left in a scene's folder, or None if the folder is no such one."""
+    try:
+        record = json.loads((folder / RECORD).read_text())
+        return {key: record[key] for key in ("name", "flags", "inputs", "outputs")}
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
 
 
 def stamps(paths: list[str]) -> dict[str, list[int] | None]:
@@ -47,9 +62,13 @@ class Scene:
     flags: tuple[str, ...]
 
     @property
+    def _folder(self) -> Path:
+        return self.capture.parent if self.capture.is_file() else self.capture
+
+    @property
     def slug(self) -> str:
         """Its folder in the catalogue. The digest keeps captures of one name apart."""
-        name = re.sub(r"[^A-Za-z0-9]+", "-", (self.capture.parent if self.capture.is_file() else self.capture).name)
+        name = re.sub(r"[^A-Za-z0-9]+", "-", self._folder.name)
         return f"{name.strip('-')[:40] or 'scene'}-{hashlib.sha256(os.fsencode(self.capture)).hexdigest()[:8]}"
 
     @property
@@ -58,16 +77,18 @@ class Scene:
 
     def _listing(self) -> list[str]:
         """The capture's files, which tell when one is added. A file manager's own and the catalogue's do not count."""
-        files = []
-        for folder, below, names in os.walk(self.capture.parent if self.capture.is_file() else self.capture):
-            below[:] = [name for name in below if name[0] != "." and Path(folder, name) != self.catalogue]
+        files, seen = [], {os.path.realpath(self.catalogue)}
+        for folder, below, names in os.walk(self._folder, followlinks=True):
+            if (real := os.path.realpath(folder)) in seen:
+                below.clear()
+                continue
+            seen.add(real)
+            below[:] = sorted(name for name in below if name[0] != ".")
             files += [os.path.join(folder, name) for name in names if name[0] != "." and name != "Thumbs.db"]
-        return sorted(files)
+        return files
 
     def is_finished(self) -> bool:
-        try:
-            record = json.loads((self.catalogue / self.slug / RECORD).read_text())
-        except (OSError, ValueError):
+        if (record := read_record(self.catalogue / self.slug)) is None:
             return False
         inputs = record["inputs"]
         is_whole = all((self.catalogue / self.slug / name).exists() for name in record["outputs"])
@@ -80,25 +101,33 @@ class Scene:
         inputs = stamps(self._listing())
         with tempfile.TemporaryDirectory(prefix=f".{self.slug}-", dir=self.catalogue) as work:
             if status := self._run_worker(work, threads=max(_cores() // at_once, 1)):
+                if status == _USAGE_ERROR:
+                    return "ns-train mpi-fast does not take these --train-flags"
                 last_line = self.log.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
                 return f"it was killed by signal {-status}" if status < 0 else last_line.removeprefix("Error: ")
             result, folder = Path(work, RESULT), self.catalogue / self.slug
             record: dict[str, Any] = json.loads((result / RECORD).read_text())
             outputs = [path.relative_to(result).as_posix() for path in result.rglob("*")]
             record |= {"flags": self.flags, "inputs": record["inputs"] | inputs, "outputs": outputs}
-            (result / RECORD).write_text(json.dumps(record))
+            with atomic_write(result / RECORD) as file:
+                file.write(json.dumps(record).encode())
             if folder.exists():
                 folder.rename(Path(work, "replaced"))
             result.rename(folder)
         return None
 
     def _run_worker(self, work: str, threads: int) -> int:
-        command = [sys.executable, "-m", "mpi_ns.catalogue.worker", str(self.capture), work, *self.flags]
+        command = [
+            sys.executable,
+            "-m",
+            "mpi_ns.catalogue.worker",
+            str(os.getpid()),
+            str(self.capture),
+            work,
+            *self.flags,
+        ]
         variables = (
             os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)) | {"PYTHONUTF8": "1"}
         )
-        with (
-            self.log.open("wb") as log,
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=variables) as worker,
-        ):
-            return worker.wait()
+        with self.log.open("wb") as log:
+            return subprocess.call(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables)

@@ -1,4 +1,4 @@
-"""The process that trains and exports one scene: `python -m mpi_ns.catalogue.worker CAPTURE FOLDER FLAG...`"""
+"""Trains and exports one scene: `python -m mpi_ns.catalogue.worker PARENT CAPTURE FOLDER FLAG...`"""
 
 import copy
 import json
@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import tyro
 from nerfstudio.cameras.cameras import Cameras
@@ -53,12 +54,11 @@ def _thumbnail(pipeline: MPIPipeline) -> Image.Image:
     return picture.rotate(-90 * upright_turns(pipeline), expand=True)
 
 
-def _end_with_parent() -> None:
-    """The parent holds this process's input open, and writes nothing to it."""
-    os.read(sys.stdin.fileno(), 1)
+def _end_with(parent: int) -> None:
+    psutil.Process(parent).wait()
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
+    threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
+    main(Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:])

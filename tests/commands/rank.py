@@ -32,3 +32,4 @@ if __name__ == "__main__":
         at_step(stop_at, lambda _: rank and signal.raise_signal(signal.SIGTERM)),
     ):
         train_loop(0, 2, config, rank)
+    torch.distributed.barrier()  # as ns-train's launcher has one

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import time
 
 import psutil
 import pytest
@@ -56,6 +55,9 @@ def test_only_what_changed_is_built_again(built, monkeypatch):
         return asked
 
     (captures[0] / ".DS_Store").touch()
+    (captures[0] / "loop").symlink_to(captures[0])
+    (folder / "mine").mkdir()
+    (folder / "mine" / "build.json").write_text("[]")
     assert rebuilt() == []
     assert rebuilt("--max-num-iterations 11") == captures
     os.utime(captures[1] / "images" / "frame_00003.png")
@@ -65,7 +67,7 @@ def test_only_what_changed_is_built_again(built, monkeypatch):
 
 
 def test_builds_are_capped_by_memory(monkeypatch):
-    monkeypatch.setattr(scenes, "available_memory", lambda: 9e9)
+    monkeypatch.setattr(scenes, "available_memory", lambda device: 9e9)
     assert (scenes.builds_at_once(16), scenes.builds_at_once(1)) == (2, 1)
 
 
@@ -89,10 +91,10 @@ def test_a_cluster_builds_a_scene_whose_worker_is_killed(facing_capture, tmp_pat
 
             def building():
                 workers = (psutil.Process(nanny.pid) for nanny in cluster.workers.values())
-                return next(((worker, child) for worker in workers for child in worker.children()), None)
+                children = [(worker, child) for worker in workers for child in worker.children()]
+                return next(iter(children), None) if list(tmp_path.glob("web/logs/*")) else None
 
             worker, child = command.wait_until(building)
-            time.sleep(0.2)
             worker.kill()
             assert command.exit_status() == 0, command.output
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE

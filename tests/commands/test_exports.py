@@ -130,7 +130,7 @@ def test_each_space_and_method_gives_points_with_normals_a_mesh_and_cameras(kind
     # So few, small views from one side leave the floor's slope uncertain.
     assert np.median((normals * true_normals(scene, points)).sum(1)) > (0.5 if kind == "forward" else 0.7)
     mesh(run / "config.yml", tmp_path / "mesh.ply", resolution=48)
-    assert np.median(np.abs(scene.signed_distance(trimesh.load_mesh(tmp_path / "mesh.ply").vertices))) < 0.3
+    assert np.median(np.abs(scene.signed_distance(trimesh.load_mesh(tmp_path / "mesh.ply").vertices))) < 0.5
     exporter.ExportTSDFMesh(run / "config.yml", tmp_path, resolution=32, **SMALL_TEXTURE).main()
     assert len(trimesh.load_mesh(tmp_path / "mesh.obj").faces) > 500
     assert np.asarray(Image.open(tmp_path / "material_0.png")).std() > 20

@@ -21,6 +21,7 @@ from core_ns.metrics import psnr
 from core_ns.rays import frame_rays
 from core_ns.runs import open_run, to_input_frame
 from mpi_ns.depth_geometry import fit_to_sweep
+from mpi_ns.photos import averaged
 from tests.commands.browser import scene_pixels, viewer_page
 from tests.commands.plan import PLANES_PLAN, PLANES_SIZE
 from tests.commands.processes import started
@@ -70,7 +71,7 @@ def test_the_basis_carries_a_sheen_to_held_out_views(own_capture, tmp_path):
     assert with_basis > held_out_psnr(pipeline) + 0.5
 
 
-@pytest.mark.parametrize("scale", [0.5, 1, 2])
+@pytest.mark.parametrize("scale", [1, 2])
 def test_frames_and_single_rays_show_the_same(planes_run, scale):
     pipeline = open_run(planes_run / "config.yml")
     camera = pipeline.datamanager.train_dataset.cameras[:1]
@@ -79,6 +80,16 @@ def test_frames_and_single_rays_show_the_same(planes_run, scale):
     rays = pipeline.model.get_outputs_for_camera_ray_bundle(frame_rays(camera))
     assert 32 < psnr(frame["rgb"], rays["rgb"]) < 100
     assert (frame["depth"] / rays["depth"]).median() == pytest.approx(1, abs=0.01)
+
+
+def test_a_small_frame_aliases_no_more_than_single_rays(planes_run):
+    pipeline = open_run(planes_run / "config.yml")
+    model, camera = pipeline.model, pipeline.datamanager.train_dataset.cameras[:1]
+    exact = averaged(model.get_outputs_for_camera(camera)["rgb"], (PLANES_SIZE[1] // 2, PLANES_SIZE[0] // 2))
+    camera.rescale_output_resolution(0.5)
+    frame, rays = model.get_outputs_for_camera(camera), model.get_outputs_for_camera_ray_bundle(frame_rays(camera))
+    assert not torch.equal(frame["rgb"], rays["rgb"])
+    assert psnr(frame["rgb"], exact) > psnr(rays["rgb"], exact) - 0.5
 
 
 def test_far_outside_the_cone_colours_stay_sane_and_a_crop_cuts(planes_run):

@@ -48,3 +48,13 @@ def test_a_card_without_numba_cuda_runs_the_definitions_and_is_told_the_fast_pat
     with mock.patch.object(launch, "_cuda_failure", return_value="no toolkit"):
         assert launch.backend_for(torch.device("cuda")) == "torch"
         assert re.search(r"no toolkit.*pip install 'numba-cuda\[cu\d+]'", launch.describe_backend(torch.device("cuda")))
+
+
+def test_a_kernel_that_fails_to_compile_for_the_card_leaves_the_definitions(capsys):
+    with (
+        mock.patch.multiple(launch, _cuda_failure=lambda: None, _compile_failure=None),
+        mock.patch.object(launch.Kernel, "compiled", side_effect=RuntimeError("old driver")),
+    ):
+        launch.compile_kernels(torch.device("cuda"))
+        assert launch.backend_for(torch.device("cuda")) == "torch"
+    assert "old driver" in capsys.readouterr().out
