@@ -33,6 +33,7 @@ class Level:
     colour_rate: float
     alpha_smoothing: float
     spread: float
+    """The weight on spread-out matter. It rises with the levels: early on it would fix surfaces at wrong depths."""
 
 
 LEVELS = (
@@ -45,15 +46,19 @@ LEVELS = (
 _ALPHA_RATE = 0.3
 _COLOUR_SMOOTHING = 3e-4
 _NARROWEST_VIEW = 48
+"""No level reduces the photos below so many pixels."""
 _FEWEST_PLANES = 16
 _PLANES_POWER = 0.5
+"""Planes are dropped more slowly than pixels, since coarse depth costs more quality than coarse colour."""
 _PLANES_PER_COLOUR = 4
 _MOMENTUM = 0.5
 _MEMORY = 0.95
 _EPS = 2e-3
+"""Large, so that texels which few rays reach move slowly."""
 _FINAL_RATE = 0.1
 _ALPHA_KNEE, _COLOUR_KNEE = 0.05, 0.02
 _L1 = 0.03
+"""As a share of the smoothing. It empties what no view needs, except next to a surface."""
 _UPDATES_PER_REFRESH = 16
 _BYTES_PER_VALUE = 9
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,8 +26,8 @@ LONGEST_SIDE = 4096
 _PARALLAX_PER_PLANE = 2.5
 """In pixels, between the two cameras that are farthest apart."""
 _FEWEST_PLANES, _ENOUGH_PLANES, _MOST_CHOSEN_PLANES = 16, 64, 192
-_MOST_WIDENING = 5
-"""The planes are at most this many views wide."""
+_GOOD_WIDENING, _MOST_WIDENING = 3, 5
+"""How many views wide the planes may be."""
 _BORDER = 0.03
 """Room beyond all that the cameras see, as a share of a view. The coarse levels lose their outermost texels."""
 
@@ -66,29 +67,51 @@ class Placement:
         return f"Planes: {self.planes} of {self.width} x {self.height}, facing {facing}, from {len(self.views)} views"
 
 
+class _Cover(NamedTuple):
+    """The planes that some views need, in tangents with y down."""
+
+    near: float
+    low: Array
+    spans: Array
+    parallax: float
+    reach: float
+
+
+def _cover(cameras: Cameras, nearest_depths: Array, pose: Array, most_widening: float) -> _Cover | str:
+    """Or why no planes can serve these cameras."""
+    if (outline := outline_of_views(cameras, nearest_depths, pose)) is None:
+        return "Some pictures reach almost sideways, as with a very wide lens, or lie behind others' content"
+    if outline.origins[:, 2].max() > FARTHEST_SHIFT * (near := float(outline.nearest[..., 2].min())):
+        return "They move too far into the scene"
+    # Where the pictures' borders meet the last plane, and how far from there they meet the first.
+    on_last = outline.directions[..., :2] / outline.directions[..., 2:] * [1, -1]
+    shifts = (outline.origins[:, None, :2] * [1, -1] - on_last * outline.origins[:, None, 2:]) / near
+    tangents = np.concatenate([on_last, on_last + shifts]).reshape(-1, 2)
+    view_spans = np.median(np.ptp(on_last, axis=1), axis=0)
+    low, spans = tangents.min(axis=0) - _BORDER * view_spans, np.ptp(tangents, axis=0) + 2 * _BORDER * view_spans
+    if (widening := (spans / view_spans).max()) > most_widening:
+        return f"Together they see {widening:.1f} pictures across"
+    return _Cover(
+        near, low, spans, float(np.ptp(shifts, axis=0).max()), float(np.linalg.norm(outline.origins, axis=1).max())
+    )
+
+
 def place_planes(outputs: DataparserOutputs, cameras: Cameras, config: MPIModelConfig) -> Placement:
     """The placement for a capture whose training `cameras` are at the size that is fitted."""
     views, nearest, pose, reference = choose_views(outputs, config)
-    cameras = cameras[torch.from_numpy(views)]
-    if (outline := outline_of_views(cameras, nearest, pose)) is None:
-        cause = "Some pictures reach almost sideways, as with a very wide lens, or lie behind others' content"
-        raise not_forward_facing(outputs, config, cause + _unit_note(config))
-    if outline.origins[:, 2].max() > FARTHEST_SHIFT * (near := float(outline.nearest[..., 2].min())):
-        raise not_forward_facing(outputs, config, "They move too far into the scene" + _unit_note(config))
-    # Where the pictures' borders meet the last plane and the first, in tangents with y down.
-    on_last = outline.directions[..., :2] / outline.directions[..., 2:] * [1, -1]
-    shifts = (outline.origins[:, None, :2] * [1, -1] - on_last * outline.origins[:, None, 2:]) / near
-    tangents, view_spans = (
-        np.concatenate([on_last, on_last + shifts]).reshape(-1, 2),
-        np.median(np.ptp(on_last, axis=1), axis=0),
-    )
-    low, spans = tangents.min(axis=0) - _BORDER * view_spans, np.ptp(tangents, axis=0) + 2 * _BORDER * view_spans
-    if (spans > _MOST_WIDENING * view_spans).any():
-        raise not_forward_facing(
-            outputs, config, f"Together they see {(spans / view_spans).max():.1f} pictures across{_unit_note(config)}"
-        )
+    while True:
+        # Around a named view, the farthest others are left out until the rest fit.
+        may_drop = config.reference_view is not None and len(views) > 2
+        cover = _cover(cameras[torch.from_numpy(views)], nearest, pose, _GOOD_WIDENING if may_drop else _MOST_WIDENING)
+        if not isinstance(cover, str):
+            break
+        if not may_drop:
+            raise not_forward_facing(outputs, config, cover + _unit_note(config))
+        farthest = np.linalg.norm(cameras.camera_to_worlds[views, :, 3].numpy() - pose[:, 3], axis=1).argmax()
+        views, nearest = np.delete(views, farthest), np.delete(nearest, farthest)
+    cameras, (near, low, spans) = cameras[torch.from_numpy(views)], cover[:3]
     focal = float(torch.cat([cameras.fx, cameras.fy]).median())
-    parallax = focal * float(np.ptp(shifts, axis=0).max())
+    parallax = focal * cover.parallax
     if parallax < 1:
         raise UserError(
             f"The cameras have no baseline: the nearest content shifts by {parallax:.1f} pixels between them, so its "
@@ -111,7 +134,7 @@ def place_planes(outputs: DataparserOutputs, cameras: Cameras, config: MPIModelC
     return Placement(
         *(pose.tolist(), float(focal), (across, down), width, height, planes, near, views.tolist(), reference),
         view_size=(view_width, view_height),
-        reach=float(np.linalg.norm(outline.origins, axis=1).max()),
+        reach=cover.reach,
     )
 
 

@@ -110,7 +110,7 @@ def _require_neighbours(views: NDArray[np.intp], config: MPIModelConfig) -> None
 def not_forward_facing(outputs: DataparserOutputs, config: MPIModelConfig, cause: str) -> UserError:
     part = f"{REFERENCE_FLAG} {outputs.image_filenames[0].name}, or any other photo, to use only the views near it"
     if config.reference_view is not None:
-        part = "--pipeline.model.nearby-views with a small number"
+        part = f"{REFERENCE_FLAG} with a photo that has closer neighbours"
     return UserError(
         f"These cameras do not face the scene from one side, as a multi-plane image needs. {cause}. "
         f"Train tensorf-vm for the whole scene, or add {part}."

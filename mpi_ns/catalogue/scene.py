@@ -23,7 +23,7 @@ from core_ns.memory import available_memory
 RECORD, THUMBNAIL, LOGS = "build.json", "thumbnail.jpg", "logs"
 RESULT = "result"
 """The folder, within a build's own, that becomes the scene's."""
-_BYTES_PER_BUILD = 4e9
+_BYTES_PER_BUILD = 5e9
 _CORES_PER_BUILD = 4
 _USAGE_ERROR = 2
 

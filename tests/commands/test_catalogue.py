@@ -67,7 +67,7 @@ def test_only_what_changed_is_built_again(built, monkeypatch):
 
 
 def test_builds_are_capped_by_memory(monkeypatch):
-    monkeypatch.setattr(scenes, "available_memory", lambda device: 9e9)
+    monkeypatch.setattr(scenes, "available_memory", lambda device: 11e9)
     assert (scenes.builds_at_once(16), scenes.builds_at_once(1)) == (2, 1)
 
 

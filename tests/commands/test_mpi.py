@@ -257,6 +257,20 @@ def test_an_orbit_is_refused_until_a_reference_view_is_named(tmp_path):
     assert psnr(picture, dataset[place.reference]["image"]) > 22
 
 
+def test_around_a_reference_view_those_that_cannot_be_served_are_left_out(own_capture, tmp_path):
+    def step_forward(frame):
+        if frame["file_path"].endswith("00005.png"):
+            frame["transform_matrix"][1][3] += 2.4
+
+    edit_frames(own_capture, step_forward)
+    flags = ("--data", own_capture, "--max-num-iterations", 1)
+    with pytest.raises(UserError, match="too far into the scene"):
+        train("mpi-fast", tmp_path / "outputs", *flags)
+    run = train("mpi-fast", tmp_path / "outputs", *flags, f"{MODEL}reference-view", "frame_00001.png")
+    views = load(run)["pipeline"]["_model.field._extra_state"]["placement"]["views"]
+    assert len(views) > 8 and 4 not in views
+
+
 def test_cameras_with_no_baseline_are_refused(own_capture, tmp_path):
     def gather(frame):
         pose = np.array(frame["transform_matrix"])
