@@ -10,7 +10,6 @@ from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate
 
-from core_ns.projection import project
 from mpi_ns.field import MPIField
 from mpi_ns.ops.tiles import FAINTEST
 from mpi_ns.photos import Photo
@@ -30,7 +29,7 @@ def lift_photo(field: MPIField, photo: Photo, nearness: Tensor) -> None:
     `nearness` [h, w] covers the photo, with NaN for holes. Holes and margins repeat the closest known pixel.
     """
     place = field.placement
-    places = _places_in(photo, _texel_points(field, place.height, place.width))
+    places = photo.places_of(_texel_points(field, place.height, place.width))
     image = torch.where(photo.pixels[..., 3:] == 255, photo.pixels[..., :3] / 255, _HOLE)
     colours = _sample(_without_holes(image), places, "bilinear")
     depths = (1 - _sample(_without_holes(nearness[..., None]), places, "nearest")[..., 0]) * (place.planes - 1)
@@ -43,7 +42,7 @@ def sweep_nearness(field: MPIField, reference: Photo, others: list[Photo]) -> tu
     focal = reference.focal * _SWEEP_WIDTH / max(reference.pixels.shape[:2])
     reference = reference.reduced(focal)
     origins, directions = reference.rays()
-    others = sorted(others, key=lambda photo: float((photo.table[0, 3:12:4] - origins[0]).norm()))[:_SWEEP_VIEWS]
+    others = sorted(others, key=lambda photo: float((photo.position - origins[0]).norm()))[:_SWEEP_VIEWS]
     shape, colours = reference.pixels.shape[:2], reference.pixels[..., :3] / 255
     choices = (torch.arange(_SWEEP_DEPTHS, device=field.device) + 0.5) / _SWEEP_DEPTHS
     steps = (directions / (directions @ field.to_planes[2, :3])[:, None]).view(*shape, 3)
@@ -51,7 +50,7 @@ def sweep_nearness(field: MPIField, reference: Photo, others: list[Photo]) -> tu
     for photo in (each.reduced(focal) for each in others):
         image = photo.pixels / 255
         for index, nearness in enumerate(choices):
-            places = _places_in(photo, origins[0] + steps / nearness)
+            places = photo.places_of(origins[0] + steps / nearness)
             warped = _sample(image, places, "bilinear")
             counts = (places.abs().amax(2) < 1) * warped[..., 3]
             costs[index] += counts * (warped[..., :3] - colours).abs().mean(2).clamp(max=_WORST_MISMATCH)
@@ -88,12 +87,6 @@ def _texel_points(field: MPIField, height: int, width: int) -> Tensor:
     v, u = ((torch.arange(side, device=field.device) + 0.5) / side for side in (height, width))
     places = torch.stack([*torch.meshgrid(u, v, indexing="xy"), u.new_ones(height, width)], -1)
     return (places - field.to_planes[:, 3]) @ field.to_planes[:, :3].inverse().T
-
-
-def _places_in(photo: Photo, points: Tensor) -> Tensor:
-    """Where a photo shows `points` [H, W, 3], from -1 to 1."""
-    pixels = project(photo.table, points.view(1, -1, 3)).view(*points.shape[:2], 2)
-    return (2 * pixels / pixels.new_tensor(photo.pixels.shape[1::-1]) - 1).nan_to_num(2.0)
 
 
 def _sample(image: Tensor, places: Tensor, mode: str) -> Tensor:

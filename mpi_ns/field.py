@@ -13,7 +13,7 @@ from core_ns.checkpoint import require_entries
 from core_ns.kernels.tables import as_table, table_zeros
 from mpi_ns import bases
 from mpi_ns.ops import tiles
-from mpi_ns.ops.gloss import CHANNELS, Gloss
+from mpi_ns.ops.gloss import Gloss, by_function
 from mpi_ns.ops.planes import Planes, groups_of
 from mpi_ns.ops.rays import render_rays
 from mpi_ns.ops.rules import TILE_HEIGHT, TILE_WIDTH
@@ -78,8 +78,7 @@ class MPIField(nn.Module):
     @property
     def coefficients(self) -> Tensor:
         """A view [groups, h, w, functions, 3] without the padding."""
-        table = self.gloss.coefficients
-        return table.unflatten(3, (table.shape[3] // CHANNELS, CHANNELS))[..., : self.basis.shape[2], :3]
+        return by_function(self.gloss.coefficients)[..., : self.basis.shape[2], :3]
 
     def render_camera(self, position: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What `render_rays` gives for one camera's `directions` [H, W, 3], by the fastest way."""

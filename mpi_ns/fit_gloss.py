@@ -15,7 +15,7 @@ from core_ns.kernels.tables import scratch, table_zeros
 from mpi_ns import bases
 from mpi_ns.config import MPIModelConfig
 from mpi_ns.field import MPIField
-from mpi_ns.ops.gloss import CHANNELS, add_coefficient_gradient, basis_of, tints_for
+from mpi_ns.ops.gloss import add_coefficient_gradient, basis_of, by_function, tints_for
 from mpi_ns.ops.planes import Planes, in_whole_tiles, lines
 from mpi_ns.ops.spans import Window, add_photo_gradient
 from mpi_ns.ops.tiles import live_tiles
@@ -46,8 +46,8 @@ class GlossFit:
         self._views: list[tuple[Window, Tensor]] = []
         self._error = torch.stack([self._add_view(photo) for photo in photos]).mean()
         self._values = 3 * sum(int(blank[3].count_nonzero()) for _, blank in self._views)
-        self._preconditioner = 1 / (_by_function(self._residual)[..., 3:] + self._ridge)
-        _by_function(self._residual)[..., 3] = 0
+        self._preconditioner = 1 / (by_function(self._residual)[..., 3:] + self._ridge)
+        by_function(self._residual)[..., 3] = 0
         self._residual.sub_(coefficients, alpha=self._ridge)
         self._size = self._first_size = self._precondition(self._direction)
 
@@ -74,7 +74,7 @@ class GlossFit:
         return error
 
     def _precondition(self, target: Tensor) -> float:
-        torch.mul(_by_function(self._residual), self._preconditioner, out=_by_function(target))
+        torch.mul(by_function(self._residual), self._preconditioner, out=by_function(target))
         return _dot(self._residual, target)
 
     def step(self) -> Tensor:
@@ -117,10 +117,6 @@ def gloss_bytes(place: Placement, config: MPIModelConfig) -> int:
     """The coefficients, with the solver's tables."""
     channels = bases.for_kernels(torch.zeros(1, 1, config.basis_functions)).shape[2]
     return 0 if config.basis == "none" else _TABLES * 4 * _shape(place, config).numel() * channels
-
-
-def _by_function(table: Tensor) -> Tensor:
-    return table.unflatten(3, (-1, CHANNELS))
 
 
 def _dot(a: Tensor, b: Tensor) -> float:

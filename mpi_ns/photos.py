@@ -11,6 +11,7 @@ from torch import Tensor
 
 from core_ns.dataset import CaptureDataset
 from core_ns.kernels.directions import DISTORTION, LENS
+from core_ns.projection import project
 from core_ns.rays import PixelRays, pixel_grid
 
 
@@ -25,6 +26,15 @@ class Photo:
     @property
     def focal(self) -> float:
         return float(self.table[0, LENS : LENS + 2].mean())
+
+    @property
+    def position(self) -> Tensor:
+        return self.table[0, 3:LENS:4]
+
+    def places_of(self, points: Tensor) -> Tensor:
+        """Where it shows `points` [H, W, 3], as [H, W, 2] from -1 to 1."""
+        pixels = project(self.table, points.view(1, -1, 3)).view(*points.shape[:2], 2)
+        return (2 * pixels / pixels.new_tensor(self.pixels.shape[1::-1]) - 1).nan_to_num(2.0)
 
     def rays(self) -> tuple[Tensor, Tensor]:
         """Origins and directions [H * W, 3]."""

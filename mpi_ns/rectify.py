@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate, max_pool2d, pad
 
-from core_ns.projection import project
 from mpi_ns.ops.gloss import Gloss, Origin, tints_for
 from mpi_ns.ops.planes import Planes, lines
 from mpi_ns.ops.spans import Window, render_window, safe_limits
@@ -29,7 +28,7 @@ def rectify(photo: Photo, planes: Planes, phase: tuple[float, float] = (0.0, 0.0
 
     `phase` shifts the new pixels by a part of a texel, so that the views fill the gaps between each other's.
     """
-    (height, width), size, position = planes.alpha.shape[1:], photo.pixels.shape[1::-1], photo.table[0, 3:12:4]
+    (height, width), size, position = planes.alpha.shape[1:], photo.pixels.shape[1::-1], photo.position
     origin, outline = _origin(planes, position), photo.reduced(photo.focal * _OUTLINE_PIXELS / max(size))
     texels = lines(planes.to_planes, *outline.rays())[0].cpu().numpy() * [width, height] - 0.5
     border, limits = (
@@ -39,7 +38,8 @@ def rectify(photo: Photo, planes: Planes, phase: tuple[float, float] = (0.0, 0.0
     left, top = (np.maximum(texels.min(axis=0) - border, limits[0]) + phase).tolist()
     columns, rows = (np.minimum(texels.max(axis=0) + border, limits[1]) - [left, top] + 1).astype(int).tolist()
     if min(rows, columns) < 1:
-        return Window(origin, (left, top), 1, 1), photo.pixels.new_zeros(4, 1, Window(origin, (left, top), 1, 1).stride)
+        empty = Window(origin, (left, top), 1, 1)
+        return empty, photo.pixels.new_zeros(4, 1, empty.stride)
     window = Window(origin, (left, top), rows, columns)
 
     u, v = (
@@ -47,8 +47,7 @@ def rectify(photo: Photo, planes: Planes, phase: tuple[float, float] = (0.0, 0.0
         for count, start, side in ((columns, left, width), (rows, top, height))
     )
     places = pad(torch.stack(torch.meshgrid(u, v, indexing="xy"), -1), (0, 1), value=1)
-    sparse = project(photo.table, (position + places @ planes.to_planes[:, :3].inverse().T).view(1, -1, 3))
-    sparse = (2 * sparse / sparse.new_tensor(size) - 1).nan_to_num(2.0).view(1, len(v), len(u), 2).permute(0, 3, 1, 2)
+    sparse = photo.places_of(position + places @ planes.to_planes[:, :3].inverse().T).permute(2, 0, 1)[None]
     dense = [_MAP_STEP * (len(axis) - 1) + 1 for axis in (v, u)]
     sources = interpolate(sparse, dense, mode="bilinear", align_corners=True)[0, :, :rows, :columns]
     image = photo.pixels.permute(2, 0, 1).float()

@@ -34,6 +34,11 @@ class Gloss:
     """[groups, h / 8, w / 16], uint8: the tiles that any ray can reach."""
 
 
+def by_function(table: Tensor) -> Tensor:
+    """[..., C] viewed as [..., functions, CHANNELS]."""
+    return table.unflatten(-1, (table.shape[-1] // CHANNELS, CHANNELS))
+
+
 def basis_of(gloss: Gloss, parallax: Tensor) -> Tensor:
     """The basis [..., C] of rays with this parallax [..., 2]."""
     side = len(gloss.basis)
@@ -43,10 +48,10 @@ def basis_of(gloss: Gloss, parallax: Tensor) -> Tensor:
 
 def tints_for(gloss: Gloss, origin: Origin) -> Tensor:
     """The colours [groups, 3, h, w] that the live tiles gain in one camera."""
-    groups, rows, columns, channels = gloss.coefficients.shape
+    groups, rows, columns = gloss.coefficients.shape[:3]
     if not has_kernels(gloss.basis):
         terms = gloss.coefficients * _cell_bases(gloss, origin)
-        return terms.unflatten(3, (channels // CHANNELS, CHANNELS)).sum(3)[..., :3].movedim(3, 1).contiguous()
+        return by_function(terms).sum(3)[..., :3].movedim(3, 1).contiguous()
     tints = scratch(gloss.basis.device, groups, 3, rows, columns).zero_()
     _gather(gloss.live.numel(), *_arguments(gloss, origin), gloss.coefficients, tints)
     return tints

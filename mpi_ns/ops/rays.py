@@ -6,7 +6,7 @@ from torch import Tensor
 from core_ns.kernels.language import WIDTH, Bytes, Floats, Work, add_one, add_total, f32, inline, load, spread
 from core_ns.kernels.launch import has_kernels, kernel
 from core_ns.kernels.tables import scratch
-from mpi_ns.ops.gloss import CHANNELS, Gloss, basis_index, basis_of, channel_masks
+from mpi_ns.ops.gloss import Gloss, basis_index, basis_of, by_function, channel_masks
 from mpi_ns.ops.planes import RAYS_PER_CHUNK, Planes, blended, lines, look_up, median_planes, weigh
 from mpi_ns.ops.rules import EDGE, LEAST_ALPHA, LEAST_LIGHT, TILE_HEIGHT, TILE_WIDTH, bounded, group_of
 
@@ -42,7 +42,7 @@ def render_rays(
         part = slice(start, start + RAYS_PER_CHUNK)
         places, weights = weigh(planes, far_places[part], parallax[part], ends[part])
         terms = (weights[..., None] * look_up(gloss.coefficients, places)).sum(1) * basis_of(gloss, parallax[part])
-        tints = terms.unflatten(1, (terms.shape[1] // CHANNELS, CHANNELS)).sum(1)[:, :3]
+        tints = by_function(terms).sum(1)[:, :3]
         colours[part] = blended(planes.colours, places, weights) + tints
         opacities[part], medians[part] = weights.sum(1), median_planes(weights)
     return colours, opacities, medians
