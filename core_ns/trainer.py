@@ -31,6 +31,7 @@ from core_ns.progress import TrainingProgress, say
 from core_ns.ranges import check_ranges
 from core_ns.resume import describe_run, settle_config
 from core_ns.schedules import CosineScheduleConfig
+from core_ns.viewer import stop_drawing
 
 # Reading the loss waits for the GPU, so it is summed there and read only this often.
 STEPS_PER_LOSS_CHECK = 25
@@ -222,6 +223,8 @@ class FastTrainer(Trainer):
             raise
         finally:
             self._progress.close()
+            if isinstance(self.viewer_state, Viewer):
+                stop_drawing(self.viewer_state)
 
     def train_iteration(self, step: int) -> TRAIN_INTERATION_OUTPUT:
         start = time.monotonic()

@@ -1,10 +1,12 @@
-"""Where the viewer's camera starts."""
+"""Where the viewer's camera starts, and how its drawing ends."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 
 import numpy as np
+from nerfstudio.viewer.render_state_machine import RenderStateMachine
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
 from nerfstudio.viewer.viewer_elements import ViewerControl
 from torch import Tensor
@@ -36,3 +38,13 @@ class OpeningView(ViewerControl):
                 client.camera.fov = field_of_view
             client.camera.position = position * VISER_NERFSTUDIO_SCALE_RATIO
             client.camera.look_at = look_at * VISER_NERFSTUDIO_SCALE_RATIO
+
+
+def stop_drawing(viewer: Viewer) -> None:
+    """Waits for the viewer's threads. Python aborts if it exits while one of them is inside PyTorch."""
+    viewer.ready = False
+    # The viewer's own list lacks the thread of a browser that left in the middle of a picture.
+    for thread in threading.enumerate():
+        if isinstance(thread, RenderStateMachine) and thread.viewer is viewer:
+            thread.running, thread.interrupt_render_flag = False, True
+            thread.join()

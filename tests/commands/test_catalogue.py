@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from unittest import mock
 
 import psutil
 import pytest
@@ -83,6 +84,7 @@ def test_a_cluster_builds_a_scene_whose_worker_is_killed(facing_capture, tmp_pat
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
     with (
+        mock.patch.dict(os.environ),  # Dask sets OMP_NUM_THREADS there, and every later command would inherit it
         dask.config.set({"distributed.scheduler.locks.lease-timeout": "3s"}),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
     ):
