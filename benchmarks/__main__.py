@@ -12,7 +12,7 @@ import tyro
 from benchmarks.cases import CASES
 from benchmarks.measure import Bench, time_stock_step
 from benchmarks.process import CannotMeasure
-from benchmarks.report import markdown_table
+from benchmarks.report import markdown_tables
 
 
 def main(
@@ -41,7 +41,8 @@ def main(
         stock_step_seconds = stock_step_seconds or time_stock_step(data, folder / "stock-step")
     except CannotMeasure as error:
         sys.exit(f"Cannot time the built-in tensorf on {data / 'lego'}: {error}")
-    bench = Bench(data, stock_step_seconds, {result["case"]: result for result in history}, lpips)
+    latest = {result["case"]: result for result in history}
+    bench = Bench(data, output_dir.absolute() / "captures", stock_step_seconds, latest, lpips)
 
     failures = []
     for name in only or CASES:
@@ -56,7 +57,7 @@ def main(
         history.append(bench.results[name])
         results_file.write_text(json.dumps(history, indent=1))
 
-    print(markdown_table({name: bench.results[name] for name in CASES if name in bench.results}))
+    print(markdown_tables({name: bench.results[name] for name in CASES if name in bench.results}))
     if failures:
         sys.exit("\n".join(failures))
 

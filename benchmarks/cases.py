@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from benchmarks.camera_noise import BLENDER_NOISE, NOISE_360, Noise
 
@@ -17,6 +18,24 @@ OP_TESTS = (
 """They run on the card if there is one."""
 DEMO = "demo"
 """The generated scene, whose exact surface is known."""
+
+
+@dataclass(frozen=True)
+class Generated:
+    """JPEG photos of the demo scene, or PNGs of its cut-out. They are drawn smaller, and enlarged."""
+
+    kind: Literal["orbit", "forward", "unbounded"]
+    views: int
+    size: tuple[int, int]
+    enlargement: int
+
+
+GENERATED = {
+    "tiny": Generated("forward", 9, (64, 48), 1),
+    "1000-images": Generated("unbounded", 1000, (960, 540), 6),
+    "12-megapixels": Generated("forward", 24, (4000, 3000), 8),
+    "fine-object": Generated("orbit", 40, (800, 800), 2),
+}
 
 
 @dataclass(frozen=True)
@@ -134,6 +153,26 @@ class ImportCost:
     repeats: int = 5
 
 
+@dataclass(frozen=True)
+class Start:
+    """From typing ns-train to its first step, with the kernels compiled and without."""
+
+    scene: str
+    method: str
+    seconds: float | None
+    compile_seconds: float = 45
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A run, and then every command that takes it, with default flags."""
+
+    scene: str
+    method: str = "tensorf-vm"
+    steps: int | None = 600
+    flags: tuple[str, ...] = ()
+
+
 Case = (
     Training
     | Refinement
@@ -146,6 +185,8 @@ Case = (
     | Rendering
     | Scaling
     | ImportCost
+    | Start
+    | Sweep
 )
 
 _SHORT = 2200
@@ -217,6 +258,13 @@ CASES: dict[str, Case] = {
     "render": Rendering("lego", seconds_per_frame=1),
     "import": ImportCost(seconds=0.3),
     "scaling": Scaling("lego", copies=10, steps=400),
+    "start": Start("lego", "tensorf-vm", 15),
+    "start-camp": Start("lego", "tensorf-camp", 15),
+    "start-mpi": Start("fern", "mpi-fast", None),
+    **{f"sweep-{scene}": Sweep(scene) for scene in ("tiny", "fox", "1000-images", "12-megapixels")},
+    "sweep-grid-640": Sweep("fine-object", flags=("--pipeline.model.resolution", "640")),
+    **{f"sweep-camp-{scene}": Sweep(scene, "tensorf-camp") for scene in ("tiny", "1000-images", "12-megapixels")},
+    **{f"sweep-mpi-{scene}": Sweep(scene, "mpi-fast", None) for scene in ("tiny", "12-megapixels")},
     "lego-tensorf": Peer("tensorf", beside="lego-4min"),
     "lego-tensorf-equal-time": Peer("tensorf", beside="lego"),
     "fox-nerfacto": Peer("nerfacto", beside="fox"),

@@ -12,6 +12,8 @@ from benchmarks.process import Usage, run_measured, tool
 
 Figures = dict[str, Any]
 
+STEP_TIME = r"(\d+) ms a step"
+FIRST_STEP = r"([\d.]+) Step 1 of"
 SCORES = ("psnr", "psnr_refined", "ssim", "lpips")
 
 
@@ -27,14 +29,16 @@ def registering(method: str) -> dict[str, str]:
     return {"NERFSTUDIO_METHOD_CONFIGS": f"{method}=benchmarks.stock_refiner:method", "PYTHONPATH": checkout}
 
 
-def train(folder: Path, method: str, scene: Path, steps: int | None, flags: tuple[str, ...] = ()) -> tuple[Path, Usage]:
+def train(
+    folder: Path, method: str, scene: Path, steps: int | None, flags: tuple[str, ...] = (), **variables: str
+) -> tuple[Path, Usage]:
     usage = run_measured(
         folder / "train.log",
         *(tool("ns-train"), method, "--data", scene, "--output-dir", folder / "runs"),
         *("--viewer.quit-on-train-completion", True),
         *(("--max-num-iterations", steps) if steps else ()),
         *flags,
-        variables=registering(method),
+        variables=registering(method) | variables,
     )
     (config,) = folder.glob("runs/*/*/*/config.yml")
     return config.parent, usage

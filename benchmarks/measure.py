@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ from benchmarks.camera_noise import camera_errors, write_noisy_capture
 from benchmarks.cases import (
     CASES,
     DEMO,
+    GENERATED,
     REFERENCE_STEP_SECONDS,
     Case,
     Export,
@@ -24,18 +24,20 @@ from benchmarks.cases import (
     Refinement,
     Rendering,
     Scaling,
+    Start,
     StepCost,
+    Sweep,
     Training,
     WebPage,
 )
-from benchmarks.commands import Figures, as_targets, evaluate, probe, registering, train
+from benchmarks.commands import STEP_TIME, Figures, as_targets, evaluate, probe, registering, train
 from benchmarks.exports import run_export
-from benchmarks.process import CannotMeasure, run_measured, tool
+from benchmarks.process import CannotMeasure, last_number, run_measured, tool
+from benchmarks.sweep import run_sweep, time_start
 
 CALIBRATION_STEPS = 7
 # A run compiles all its kernels before its first step, so after this the timed one finds them cached.
 WARM_UP_STEPS = 1
-_STEP_TIME = r"(\d+) ms a step"
 
 
 def time_stock_step(data: Path, folder: Path) -> float:
@@ -48,6 +50,8 @@ class Bench:
     """Runs cases. A target is returned beside its figure, as `<figure>_target`."""
 
     data: Path
+    generated: Path
+    """Where the generated captures are kept."""
     stock_step_seconds: float
     results: dict[str, Figures]
     """The latest result of each case, which later cases build on."""
@@ -81,6 +85,13 @@ class Bench:
                 return self._scaling(case, folder)
             case ImportCost():
                 return self._import_cost(case, folder)
+            case Start():
+                targets = {"first_step_seconds": case.seconds, "compile_seconds": case.compile_seconds}
+                budgets = {name: seconds and self._budget(seconds) for name, seconds in targets.items()}
+                return time_start(case.method, self.data / case.scene, folder) | as_targets(budgets)
+            case Sweep():
+                self._warm_up(case.method, scene := self._scene(case.scene), folder)
+                return run_sweep(case, scene, folder)
 
     def _budget(self, seconds: float) -> float:
         return seconds * self.stock_step_seconds / REFERENCE_STEP_SECONDS
@@ -99,6 +110,11 @@ class Bench:
         return figures | evaluate(folder, case.method, run, with_lpips=isinstance(case, Planes) and self.with_lpips)
 
     def _scene(self, name: str) -> Path:
+        if name in GENERATED:
+            if not (self.generated / name).is_dir():
+                command = sys.executable, "-m", "benchmarks.captures", name, self.generated / name
+                run_measured(self.generated / f"{name}.log", *command)
+            return self.generated / name
         if name != DEMO:
             return self.data / name
         code = "from core_ns.demo.cache import cached_demo; print(cached_demo('orbit'))"
@@ -130,7 +146,7 @@ class Bench:
     def _step_cost(self, case: StepCost, folder: Path) -> Figures:
         def step_ms(method: str, repeat: int) -> float:
             train(part := folder / f"{method}-{repeat}", method, self.data / case.scene, case.steps)
-            return _last_number(_STEP_TIME, part / "train.log")
+            return last_number(STEP_TIME, part / "train.log")
 
         pairs = [(step_ms("tensorf-vm", repeat), step_ms("tensorf-camp", repeat)) for repeat in range(case.repeats)]
         plain, refined = map(min, zip(*pairs, strict=True))
@@ -142,7 +158,7 @@ class Bench:
         flags = ("--with-lpips", "--study-steps", case.steps) if case.with_studies else ()
         figures |= probe(folder, "planes", "--run", figures["run"], *flags)[0]
         figures["psnr_gain"] = figures["psnr"] - figures["diffuse"]["psnr"]
-        figures["fit_seconds"] = _last_number(r"view basis in ([\d.]+) s", folder / "train.log")
+        figures["fit_seconds"] = last_number(r"view basis in ([\d.]+) s", folder / "train.log")
         return figures | as_targets(case.targets | {"fit_seconds": case.fit_seconds and self._budget(case.fit_seconds)})
 
     def _web_page(self, case: WebPage, folder: Path) -> Figures:
@@ -190,7 +206,7 @@ class Bench:
             part = folder / f"copies-{copies}"
             image_gb.append(link_copies(part / "capture", self.data / case.scene, copies) / 1e9)
             memory_gb.append(train(part, case.method, part / "capture", case.steps)[1].memory_gb)
-            step_ms.append(_last_number(_STEP_TIME, part / "train.log"))
+            step_ms.append(last_number(STEP_TIME, part / "train.log"))
         note = (
             f"{case.copies} times the images: {step_ms[0]:.0f} to {step_ms[1]:.0f} ms a step; memory grows by "
             f"{memory_gb[1] - memory_gb[0]:.2f} GB for {image_gb[1] - image_gb[0]:.2f} GB of pixels"
@@ -226,7 +242,3 @@ def _training_case(name: str) -> Training:
 def _run_peer(folder: Path, method: str, scene: Path, *flags: object) -> Figures:
     figures, usage = probe(folder, "peer", "--method", method, "--data", scene, *flags)
     return figures | {"memory_gb": usage["memory_gb"]}
-
-
-def _last_number(pattern: str, log: Path) -> float:
-    return float(re.findall(pattern, log.read_text("utf-8"))[-1])

@@ -6,6 +6,7 @@ A child's peak memory starts from its parent's, so the benchmark's own process m
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -32,18 +33,37 @@ def tool(name: str) -> Path:
 
 
 def run_measured(log: Path, *command: object, variables: dict[str, str] | None = None) -> Usage:
-    """Run a command to its end, with its output in `log` and `variables` added to its environment."""
+    """Run a command to its end, with `variables` added to its environment.
+
+    Each line of its output goes to `log`, after the second at which it came.
+    """
     words = [str(word) for word in command]
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("w", encoding="utf-8") as output:
         print(shlex.join(words), file=output, flush=True)
         start = time.perf_counter()
         process = subprocess.Popen(
-            words, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT, env=os.environ | (variables or {})
+            words,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=os.environ | (variables or {}),
+            encoding="utf-8",
+            errors="replace",
         )
+        assert process.stdout is not None
+        with process.stdout as lines:
+            for line in lines:
+                print(f"{time.perf_counter() - start:.2f} {line}", end="", file=output, flush=True)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise CannotMeasure(f"exit status {process.returncode}, see {log}")
     return Usage(seconds, usage.ru_maxrss * BYTES_PER_RSS_UNIT / 1e9)
+
+
+def last_number(pattern: str, log: Path) -> float:
+    if not (found := re.findall(pattern, log.read_text("utf-8"))):
+        raise CannotMeasure(f"{log} has nothing like {pattern}")
+    return float(found[-1])

@@ -1,4 +1,4 @@
-"""Results as a Markdown table."""
+"""Results as Markdown tables."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ COLUMNS = {
     "voxels": ("distance, voxels", ".2f"),
     "ssim": ("SSIM", ".3f"),
     "lpips": ("LPIPS", ".3f"),
+    "first_step_seconds": ("to the first step, s", ".1f"),
+    "compile_seconds": ("compiling, s", ".0f"),
     "seconds": ("time, s", ".3g"),
     "memory_gb": ("peak memory, GB", ".2f"),
     "checkpoint_mb": ("checkpoint, MB", ".1f"),
@@ -29,13 +31,32 @@ COLUMNS = {
 _HIGHER_IS_BETTER = ("psnr", "frames_per_second", "overlap")
 
 
-def markdown_table(results: dict[str, dict[str, Any]]) -> str:
+def markdown_tables(results: dict[str, dict[str, Any]]) -> str:
+    sweeps = {name: result["commands"] for name, result in results.items() if "commands" in result}
+    others = {name: result for name, result in results.items() if name not in sweeps}
+    return "\n\n".join(table(part) for table, part in ((_figures, others), (_sweeps, sweeps)) if part)
+
+
+def _sweeps(sweeps: dict[str, dict[str, dict[str, float]]]) -> str:
+    """A column for each case, with each command's seconds, and its peak memory in brackets."""
+
+    def cell(seconds: float, memory_gb: float | None = None) -> str:
+        return format(seconds, ".0f" if seconds >= 10 else ".2g") + (f" ({memory_gb:.1f})" if memory_gb else "")
+
+    commands = dict.fromkeys(command for sweep in sweeps.values() for command in sweep)
+    rows = [[name, *(cell(**sweep[name]) if name in sweep else "" for sweep in sweeps.values())] for name in commands]
+    return _table(["seconds (GB)", *sweeps], rows)
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))
+
+
+def _figures(results: dict[str, dict[str, Any]]) -> str:
     """A row for each case. Targets follow their figures in brackets, and a missed one is marked."""
     shown = [figure for figure in COLUMNS if any(figure in result for result in results.values())]
-    rows = [["case", *(COLUMNS[figure][0] for figure in shown), "note"], ["---"] * (len(shown) + 2)]
-    for name, result in results.items():
-        rows.append([name, *(_cell(result, figure) for figure in shown), result.get("note", "")])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    rows = [[name, *(_cell(each, figure) for figure in shown), each.get("note", "")] for name, each in results.items()]
+    return _table(["case", *(COLUMNS[figure][0] for figure in shown), "note"], rows)
 
 
 def _cell(result: dict[str, Any], figure: str) -> str:

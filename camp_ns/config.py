@@ -11,21 +11,18 @@ from nerfstudio.cameras.camera_optimizers import CameraOptimizerConfig
 from camp_ns.lenses import Sharing
 from camp_ns.parameterisations import Parameterisation
 from camp_ns.preconditioner import Preconditioning
+from core_ns.config import FastPipelineConfig
+from core_ns.datamanager import FastDataManagerConfig
+from core_ns.deferred import Deferred, Target
 from core_ns.ranges import within
 from core_ns.schedules import AdamConfig, GeometricScheduleConfig
-
-
-def _optimizer_class() -> type:
-    from camp_ns.optimizer import CampOptimizer  # which imports this module
-
-    return CampOptimizer
 
 
 @dataclass
 class CampOptimizerConfig(CameraOptimizerConfig):
     """Refines poses and lenses. Settings left at None follow the kind of capture."""
 
-    _target: type = field(default_factory=_optimizer_class)
+    _target: Target = Deferred("camp_ns.optimizer:CampOptimizer")
     parameterisation: Parameterisation | None = None
     """The pose alone, or with the focal length. By default focal-pose for cut-outs, and se3-focal for photos."""
     principal_point: bool | None = None
@@ -47,6 +44,14 @@ class CampOptimizerConfig(CameraOptimizerConfig):
     mode: tyro.conf.Suppress[Literal["off"]] = "off"
     trans_l2_penalty: tyro.conf.Suppress[float] = 0.0
     rot_l2_penalty: tyro.conf.Suppress[float] = 0.0
+
+
+@dataclass
+class CampPipelineConfig(FastPipelineConfig):
+    """The capture, and a model whose cameras are refined."""
+
+    _target: Target = Deferred("camp_ns.pipeline:CampPipeline")
+    datamanager: FastDataManagerConfig = field(default_factory=FastDataManagerConfig)
 
 
 def camera_optimizer_group() -> dict[str, Any]:

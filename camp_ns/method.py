@@ -6,44 +6,42 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nerfstudio.engine.optimizers import AdamOptimizerConfig
+from nerfstudio.models.nerfacto import NerfactoModelConfig
 from nerfstudio.plugins.types import MethodSpecification
 
-from camp_ns.config import CampOptimizerConfig, camera_optimizer_group
-from camp_ns.model import CampModel
-from camp_ns.nerfacto import NerfactoCampModelConfig
-from camp_ns.pipeline import CampPipeline, CampPipelineConfig
+from camp_ns.config import CampOptimizerConfig, CampPipelineConfig, camera_optimizer_group
+from core_ns.config import FastTrainerConfig
 from core_ns.datamanager import FastDataManagerConfig
+from core_ns.deferred import Deferred, Target
 from core_ns.schedules import GeometricScheduleConfig
-from core_ns.trainer import FastTrainerConfig
-from tensorf_ns.config import TensoRFModelConfig
+from tensorf_ns.config import TensoRFModelConfig, TensoRFPipelineConfig
 from tensorf_ns.method import VM_STEPS, field_optimizers
-from tensorf_ns.model import TensoRFModel
-from tensorf_ns.pipeline import TensoRFPipeline, TensoRFPipelineConfig
 
 
 @dataclass
 class TensoRFCampModelConfig(TensoRFModelConfig):
     """TensoRF, with poses and lenses refined by CamP. Settings left at None follow the kind of capture."""
 
-    _target: type = field(default_factory=lambda: TensoRFCampModel)
+    _target: Target = Deferred("camp_ns.tensorf:TensoRFCampModel")
     camera_optimizer: CampOptimizerConfig = field(default_factory=CampOptimizerConfig)
     """How the cameras are refined."""
-
-
-class TensoRFCampModel(CampModel, TensoRFModel):
-    pass
 
 
 @dataclass
 class TensoRFCampPipelineConfig(TensoRFPipelineConfig):
     """The capture, the field and the cameras."""
 
-    _target: type = field(default_factory=lambda: TensoRFCampPipeline)
+    _target: Target = Deferred("camp_ns.tensorf:TensoRFCampPipeline")
     model: TensoRFCampModelConfig = field(default_factory=TensoRFCampModelConfig)
 
 
-class TensoRFCampPipeline(CampPipeline, TensoRFPipeline):
-    model: TensoRFCampModel
+@dataclass
+class NerfactoCampModelConfig(NerfactoModelConfig):
+    """nerfacto, with poses and lenses refined by CamP."""
+
+    _target: Target = Deferred("camp_ns.nerfacto:NerfactoCampModel")
+    camera_optimizer: CampOptimizerConfig = field(default_factory=lambda: CampOptimizerConfig(blur=0.01))
+    """How the cameras are refined."""
 
 
 def _nerfacto_group() -> dict[str, Any]:

@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 from nerfstudio.cameras.rays import RayBundle
-from nerfstudio.models.nerfacto import NerfactoModel, NerfactoModelConfig
+from nerfstudio.models.nerfacto import NerfactoModel
 from torch import Tensor
 
-from camp_ns.config import CampOptimizerConfig
 from camp_ns.model import CampModel
 from camp_ns.optimizer import CampOptimizer
 from core_ns.metrics import score_view
-
-
-@dataclass
-class NerfactoCampModelConfig(NerfactoModelConfig):
-    """nerfacto, with poses and lenses refined by CamP."""
-
-    _target: type = field(default_factory=lambda: NerfactoCampModel)
-    camera_optimizer: CampOptimizerConfig = field(default_factory=lambda: CampOptimizerConfig(blur=0.01))
-    """How the cameras are refined."""
 
 
 class NerfactoCampModel(CampModel, NerfactoModel):
     camera_optimizer: CampOptimizer
 
     def populate_modules(self) -> None:
-        from unittest import mock  # slow to import
-
         # nerfacto builds an LPIPS network with no way to decline it, which needs a download and fills the checkpoint.
         with mock.patch("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", lambda **_: None):
             super().populate_modules()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,11 @@ from torch import Tensor
 from camp_ns.fitting import CameraFit
 from camp_ns.frustum import pivot_depths
 from camp_ns.model import CampModel
-from core_ns.datamanager import FastDataManager, FastDataManagerConfig
-from core_ns.pipeline import FastPipeline, FastPipelineConfig
+from core_ns.datamanager import FastDataManager
+from core_ns.pipeline import FastPipeline
 from core_ns.rays import PixelRays
 
 _SCORES = ("psnr", "ssim", "lpips")
-
-
-@dataclass
-class CampPipelineConfig(FastPipelineConfig):
-    """The capture, and a model whose cameras are refined."""
-
-    _target: type = field(default_factory=lambda: CampPipeline)
-    datamanager: FastDataManagerConfig = field(default_factory=FastDataManagerConfig)
 
 
 class CampPipeline(FastPipeline):

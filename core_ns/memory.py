@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import psutil
 import torch
 
 from core_ns.errors import UserError
@@ -18,6 +17,8 @@ def available_memory(device: torch.device | str = "cpu") -> int:
         index = torch.cuda.current_device() if device.index is None else device.index
         cached = torch.cuda.memory_reserved(index) - torch.cuda.memory_allocated(index)
         return torch.cuda.mem_get_info(index)[0] + cached
+    import psutil  # slow to import, and every nerfstudio command imports this module
+
     limits = [path.read_text().strip() for path in CONTAINER_LIMIT_FILES if path.is_file()]
     in_use = psutil.Process().memory_info().rss
     return min([psutil.virtual_memory().available, *(int(limit) - in_use for limit in limits if limit.isdigit())])

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from nerfstudio.cameras.cameras import Cameras
-from nerfstudio.pipelines.base_pipeline import VanillaPipeline, VanillaPipelineConfig
+from nerfstudio.pipelines.base_pipeline import VanillaPipeline
 from torch import Tensor
 
 from core_ns.checkpoint import FORMAT_VERSION, check_version, require_entries
@@ -36,15 +35,6 @@ DIVERGENCE_ADVICE = (
 def require_finite(parameters: Iterable[Tensor]) -> None:
     if not all(parameter.detach().sum().isfinite() for parameter in parameters):
         raise UserError(f"The model's values turned NaN or infinite. {DIVERGENCE_ADVICE}")
-
-
-@dataclass
-class FastPipelineConfig(VanillaPipelineConfig):
-    """The data and the model."""
-
-    _target: type = field(default_factory=lambda: FastPipeline)
-    shares_work: ClassVar[bool] = True
-    """Whether it can train on several devices."""
 
 
 class FastPipeline(VanillaPipeline):

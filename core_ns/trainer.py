@@ -9,26 +9,25 @@ import sys
 import time
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 import yaml
-from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 from nerfstudio.engine.optimizers import Optimizers
-from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer, TrainerConfig
+from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer
 from nerfstudio.viewer.viewer import Viewer
 
 from core_ns import ranks
 from core_ns.checkpoint import atomic_write, list_checkpoints, require_entries, write_checkpoint
+from core_ns.config import FastTrainerConfig
 from core_ns.errors import UserError
 from core_ns.interrupts import StopRequest
 from core_ns.kernels.launch import describe_backend
 from core_ns.pipeline import DIVERGENCE_ADVICE, FastPipeline
 from core_ns.progress import TrainingProgress, say
-from core_ns.ranges import check_ranges
 from core_ns.resume import describe_run, settle_config
 from core_ns.schedules import CosineScheduleConfig
 from core_ns.viewer import stop_drawing
@@ -37,67 +36,6 @@ from core_ns.viewer import stop_drawing
 STEPS_PER_LOSS_CHECK = 25
 # The viewer paces itself by its first, tiny frames, which can leave a picture standing for most of a short run.
 MAX_TRAINING_SECONDS_PER_VIEW = 4.0
-
-
-@dataclass
-class FastTrainerConfig(TrainerConfig):
-    """Train, with checkpoints that --load-dir alone resumes."""
-
-    _target: type = field(default_factory=lambda: FastTrainer)
-    machine: MachineConfig = field(
-        default_factory=lambda: MachineConfig(device_type="cuda" if torch.cuda.is_available() else "cpu")
-    )
-    """The device is CUDA where it works, and else the CPU."""
-    logging: LoggingConfig = field(
-        default_factory=lambda: LoggingConfig(local_writer=LocalWriterConfig(enable=False), profiler="none")
-    )
-    """nerfstudio's table of timings is off, in favour of one line of progress."""
-    viewer: ViewerConfig = field(
-        default_factory=lambda: ViewerConfig(websocket_host="127.0.0.1", max_num_display_images=128)
-    )
-    """The viewer has no login, so only this machine can reach it. Each photo that it shows costs time and memory."""
-    vis: Literal[
-        "viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet", "viewer_legacy"
-    ] = "viewer"
-    """Which visualizer to use."""
-    steps_per_save: int = 0
-    """Also save after every so many steps; 0 saves by the clock alone."""
-    seconds_per_save: float = 60.0
-    """Seconds of training between checkpoints."""
-
-    def print_to_terminal(self) -> None:
-        """Print nothing: a checkpoint may yet change the settings, and config.yml lists them all."""
-
-    def save_config(self) -> None:
-        """Only check the flags, before ns-train starts any process.
-
-        The trainer writes config.yml once the capture and the checkpoint are accepted, so that a refused command
-        neither leaves a run folder nor spoils one.
-        """
-        self.check_flags()
-
-    def check_flags(self) -> None:
-        """Refuse what nerfstudio offers and our methods cannot do."""
-        if self.machine.num_devices * self.machine.num_machines != 1:
-            if not getattr(self.pipeline, "shares_work", False):
-                raise UserError(f"{self.method_name} trains on one device: leave out the --machine.num-* flags.")
-            if not 1 <= self.machine.num_devices <= torch.cuda.device_count():
-                raise UserError(
-                    f"nerfstudio shares a run only between CUDA cards, and PyTorch finds {torch.cuda.device_count()} "
-                    "here. Lower or leave out --machine.num-devices."
-                )
-        if self.machine.device_type == "cuda" and not torch.cuda.is_available():
-            raise UserError("PyTorch finds no usable CUDA device. Leave out --machine.device-type to train on the CPU.")
-        if self.machine.device_type == "mps":
-            raise UserError(f"On a Mac {self.method_name} runs on the CPU: leave out --machine.device-type.")
-        if self.mixed_precision or self.use_grad_scaler or set(self.gradient_accumulation_steps.values()) - {1}:
-            raise UserError(
-                f"{self.method_name} keeps its own float32 gradients: leave out --mixed-precision, --use-grad-scaler "
-                "and --gradient-accumulation-steps."
-            )
-        if self.max_num_iterations < 1:
-            raise UserError("--max-num-iterations must be at least 1.")
-        check_ranges(self.pipeline, "pipeline")
 
 
 class FastTrainer(Trainer):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import tyro
 from nerfstudio.configs.config_utils import to_immutable_dict
 from nerfstudio.models.base_model import ModelConfig
 
+from core_ns.deferred import Deferred, Target
 from core_ns.ranges import within
 
 MOST_PLANES = 256
@@ -21,6 +22,7 @@ MOST_LAYERS = 256
 class MPIModelConfig(ModelConfig):
     """A stack of planes with view-dependent colour. Settings left at None follow the capture."""
 
+    _target: Target = Deferred("mpi_ns.model:MPIModel")
     geometry: Literal["fitted", "depth-files", "sweep", "monocular"] = "fitted"
     """Fit alpha and colour to all views. Or use one photo, with depth from its file, a plane sweep or a network."""
     depth_model: str = "depth-anything/Depth-Anything-V2-Small-hf"
@@ -59,8 +61,3 @@ class MPIModelConfig(ModelConfig):
     collider_params: tyro.conf.Suppress[dict[str, float] | None] = None
     loss_coefficients: tyro.conf.Suppress[dict[str, float]] = to_immutable_dict({})
     prompt: tyro.conf.Suppress[str | None] = None
-
-    def setup(self, **kwargs: Any) -> Any:
-        from mpi_ns.model import MPIModel  # as `_target`, every nerfstudio command would import it
-
-        return MPIModel(self, **kwargs)

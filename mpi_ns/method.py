@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import tyro
 from nerfstudio.configs.dataparser_configs import AnnotatedDataParserUnion
 from nerfstudio.plugins.types import MethodSpecification
 
+from core_ns.config import FastPipelineConfig, FastTrainerConfig
 from core_ns.datamanager import FastDataManagerConfig
 from core_ns.dataparser import CaptureDataParserConfig
-from core_ns.pipeline import FastPipelineConfig
-from core_ns.trainer import FastTrainerConfig
+from core_ns.deferred import Deferred, Target
 from mpi_ns.config import MPIModelConfig
 
 
@@ -33,15 +33,11 @@ class MPIDataManagerConfig(FastDataManagerConfig):
 class MPIPipelineConfig(FastPipelineConfig):
     """The capture and the planes."""
 
+    _target: Target = Deferred("mpi_ns.pipeline:MPIPipeline")
     datamanager: MPIDataManagerConfig = field(default_factory=MPIDataManagerConfig)
     model: MPIModelConfig = field(default_factory=MPIModelConfig)
 
     shares_work: ClassVar[bool] = False
-
-    def setup(self, **kwargs: Any) -> Any:
-        from mpi_ns.pipeline import MPIPipeline  # as `_target`, every nerfstudio command would import it
-
-        return MPIPipeline(self, **kwargs)
 
 
 mpi_fast = MethodSpecification(

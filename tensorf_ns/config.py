@@ -1,4 +1,4 @@
-"""The settings of a TensoRF model."""
+"""The settings of TensoRF."""
 
 from __future__ import annotations
 
@@ -8,8 +8,12 @@ from typing import ClassVar, Literal
 
 import tyro
 from nerfstudio.configs.config_utils import to_immutable_dict
+from nerfstudio.engine.optimizers import OptimizerConfig
 from nerfstudio.models.base_model import ModelConfig
 
+from core_ns.config import FastPipelineConfig
+from core_ns.datamanager import FastDataManagerConfig
+from core_ns.deferred import Deferred, Target
 from core_ns.ranges import within
 
 
@@ -33,17 +37,11 @@ PHOTOS = Recipe(510, 1.0, 0.07, 0.03, 0.002, True, 0.7)
 _VIEWS_FOR_OCTAVE = (16, 40, 64, 96)
 
 
-def _model_class() -> type:
-    from tensorf_ns.model import TensoRFModel  # which imports this module
-
-    return TensoRFModel
-
-
 @dataclass
 class TensoRFModelConfig(ModelConfig):
     """A radiance field of factored grids. Settings left at None follow the kind of capture."""
 
-    _target: type = field(default_factory=_model_class)
+    _target: Target = Deferred("tensorf_ns.model:TensoRFModel")
     decomposition: Literal["vm", "cp"] = "vm"
     """Vectors times matrices, or vectors alone."""
     density_rank: int = within(16, 1, 1024)
@@ -112,3 +110,25 @@ class TensoRFModelConfig(ModelConfig):
         """The recipe for this kind of capture, less whatever the user has set."""
         usual = PHOTOS if has_backdrop else CUT_OUT
         return replace(usual, **{name: value for name in vars(usual) if (value := getattr(self, name)) is not None})
+
+
+@dataclass
+class TensoRFPipelineConfig(FastPipelineConfig):
+    """The capture and the field."""
+
+    _target: Target = Deferred("tensorf_ns.pipeline:TensoRFPipeline")
+    datamanager: FastDataManagerConfig = field(default_factory=FastDataManagerConfig)
+    model: TensoRFModelConfig = field(default_factory=TensoRFModelConfig)
+    samples_per_batch: int = within(32768, 256, 2**24)
+    """The number of rays adapts so that a step shades about this many samples."""
+
+
+@dataclass
+class TableAdamConfig(OptimizerConfig):
+    """Adam for the factors, on the texels that a batch touched."""
+
+    _target: Target = Deferred("tensorf_ns.optimizer:TableAdam")
+    eps: float = 1e-15
+    """Added to the root of the second moment. A texel's gradients are tiny, so this must be too."""
+    beta2: float = 0.99
+    """How slowly the second moment forgets. The first is --pipeline.model.momentum."""

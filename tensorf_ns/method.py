@@ -4,11 +4,9 @@ from typing import Any
 
 from nerfstudio.plugins.types import MethodSpecification
 
+from core_ns.config import FastTrainerConfig
 from core_ns.schedules import AdamConfig, CosineScheduleConfig
-from core_ns.trainer import FastTrainerConfig
-from tensorf_ns.config import TensoRFModelConfig
-from tensorf_ns.optimizer import TableAdamConfig
-from tensorf_ns.pipeline import TensoRFPipelineConfig
+from tensorf_ns.config import TableAdamConfig, TensoRFModelConfig, TensoRFPipelineConfig
 
 VM_STEPS = 8000
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-from nerfstudio.engine.optimizers import OptimizerConfig
 from torch import Tensor
 
 from core_ns.kernels.adam import sparse_adam
@@ -51,14 +49,3 @@ class TableAdam(torch.optim.Optimizer):
         for table in self._tables():
             table.grad = table_zeros(table.shape, table.device)
             self.state[table]["square"] = as_table(self.state[table]["square"])
-
-
-@dataclass
-class TableAdamConfig(OptimizerConfig):
-    """Adam for the factors, on the texels that a batch touched."""
-
-    _target: type = TableAdam
-    eps: float = 1e-15
-    """Added to the root of the second moment. A texel's gradients are tiny, so this must be too."""
-    beta2: float = 0.99
-    """How slowly the second moment forgets. The first is --pipeline.model.momentum."""

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes, TrainingCallbackLocation
 from torch import Tensor
 
-from core_ns.datamanager import FastDataManager, FastDataManagerConfig
+from core_ns.datamanager import FastDataManager
 from core_ns.memory import require_memory
-from core_ns.pipeline import FastPipeline, FastPipelineConfig
+from core_ns.pipeline import FastPipeline
 from core_ns.progress import say
-from core_ns.ranges import within
-from tensorf_ns.config import TensoRFModelConfig
+from tensorf_ns.config import TensoRFPipelineConfig
 from tensorf_ns.growth import Growth, first_resolution, require_matter
 from tensorf_ns.model import TensoRFModel
 from tensorf_ns.placement import space_for
@@ -24,17 +22,6 @@ _SAMPLES_PER_SHADED = 8  # a sample that is only marched costs about this many t
 _LEAST_RAYS = 256
 _STEPS_PER_PENALTY = 4  # a pass over the tables costs as much as the optimizer's, so each counts for several steps
 _BYTES_PER_VALUE = 20  # the float32 value, its gradient and moments, and the copies made by a resize or a save
-
-
-@dataclass
-class TensoRFPipelineConfig(FastPipelineConfig):
-    """The capture and the field."""
-
-    _target: type = field(default_factory=lambda: TensoRFPipeline)
-    datamanager: FastDataManagerConfig = field(default_factory=FastDataManagerConfig)
-    model: TensoRFModelConfig = field(default_factory=TensoRFModelConfig)
-    samples_per_batch: int = within(32768, 256, 2**24)
-    """The number of rays adapts so that a step shades about this many samples."""
 
 
 class TensoRFPipeline(FastPipeline):

@@ -21,14 +21,18 @@ from core_ns.checkpoint import list_checkpoints
 from core_ns.trainer import FastTrainer
 
 
-def train(method: str, output_dir: Path, *flags: object) -> Path:
-    """ns-train with no viewer. Returns the run's folder."""
+def parse_config(method: str, output_dir: Path, *flags: object):
+    """What ns-train makes of its flags, with no viewer."""
     default = copy.deepcopy(all_methods[method])
     arguments = ["--output-dir", output_dir, "--vis", "tensorboard", *flags]
-    config = tyro.cli(tyro.conf.FlagConversionOff[type(default)], default=default, args=list(map(str, arguments)))
+    return tyro.cli(tyro.conf.FlagConversionOff[type(default)], default=default, args=list(map(str, arguments)))
+
+
+def train(method: str, output_dir: Path, *flags: object) -> Path:
+    """ns-train with no viewer. Returns the run's folder."""
     # nerfstudio keeps its log writers in a global, where one run's would outlive it.
     with mock.patch.object(writer, "EVENT_WRITERS", []):
-        ns_train.main(config)
+        ns_train.main(parse_config(method, output_dir, *flags))
     return run_folder(output_dir)
 
 

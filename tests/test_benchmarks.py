@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.blender import link_copies
 from benchmarks.process import CannotMeasure, run_measured
-from benchmarks.report import markdown_table
+from benchmarks.report import markdown_tables
 from tests.core_ns.toy_method import write_capture
 
 
@@ -13,12 +13,18 @@ def test_the_table_marks_missed_targets():
     results = {
         "a": {"psnr": 30.0, "psnr_target": 31.0, "seconds": 55.0, "seconds_target": 60.0},
         "b": {"seconds": 1234.5, "seconds_target": 900.0, "note": "slow"},
+        "c": {"commands": {"ns-eval": {"seconds": 123.4, "memory_gb": 1.0}, "a step": {"seconds": 0.0512}}},
     }
-    assert markdown_table(results).splitlines() == [
+    assert markdown_tables(results).splitlines() == [
         "| case | PSNR, dB | time, s | note |",
         "| --- | --- | --- | --- |",
         "| a | 30.00 (31.00, **missed**) | 55 (60) |  |",
         "| b |  | 1234 (900, **missed**) | slow |",
+        "",
+        "| seconds (GB) | c |",
+        "| --- | --- |",
+        "| ns-eval | 123 (1.0) |",
+        "| a step | 0.051 |",
     ]
 
 

@@ -1,25 +1,22 @@
 """One of two processes that share a run on the CPU, which ns-train itself allows only on CUDA."""
 
-import copy
+import os
 import signal
-import sys
-from pathlib import Path
+import socket
 from unittest import mock
 
 import torch
-import tyro
-from nerfstudio.configs.method_configs import all_methods
 from nerfstudio.scripts.train import train_loop
 
 from core_ns.trainer import FastTrainer
 from tests.runs import at_step
 
-if __name__ == "__main__":
-    rank, folder, stop_at, method, *flags = int(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), *sys.argv[4:]
+
+def train_rank(rank, config, stop_at):
     torch.set_num_threads(1)
+    os.environ["GLOO_SOCKET_IFNAME"] = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    folder = config.output_dir
     torch.distributed.init_process_group("gloo", (folder / "group").as_uri(), world_size=2, rank=rank)
-    default = copy.deepcopy(all_methods[method])
-    config = tyro.cli(tyro.conf.FlagConversionOff[type(default)], default=default, args=flags)
     finish = FastTrainer._after_train
 
     def save_and_finish(trainer):

@@ -1,41 +1,20 @@
-import os
-import socket
-import subprocess
-import sys
-from pathlib import Path
-
 import torch
 
 from tests.commands.plan import PLAN
 from tests.commands.processes import PATIENCE_SECONDS
-from tests.runs import evaluate, load, run_folder
+from tests.commands.rank import train_rank
+from tests.runs import evaluate, load, parse_config, run_folder
 
 
 def train_on_two(folder, stop_at, *flags):
+    """In spawned processes that are handed the config, as ns-train starts them."""
     folder.mkdir()
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    flags = (
-        "tensorf-camp",
-        "--output-dir",
-        folder,
-        "--timestamp",
-        "now",
-        "--vis",
-        "tensorboard",
-        "--machine.device-type",
-        "cpu",
-        *flags,
-    )
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-m", "tests.commands.rank", *map(str, (rank, folder, stop_at, *flags))],
-            cwd=Path(__file__).parents[2],
-            env=os.environ | {"GLOO_SOCKET_IFNAME": loopback},
-        )
-        for rank in range(2)
-    ]
+    config = parse_config("tensorf-camp", folder, "--timestamp", "now", "--machine.device-type", "cpu", *flags)
+    processes = torch.multiprocessing.spawn(train_rank, (config, stop_at), nprocs=2, join=False).processes
     try:
-        assert [process.wait(PATIENCE_SECONDS) for process in processes] == [0, 0]
+        for process in processes:
+            process.join(PATIENCE_SECONDS)
+        assert [process.exitcode for process in processes] == [0, 0]
     finally:
         for process in processes:
             process.kill()

@@ -1,10 +1,13 @@
 import json
+import os
+import re
 import subprocess
 import sys
 
 import pytest
 import torch
 
+from benchmarks.process import tool
 from core_ns.demo.generate import write_demo_capture
 from core_ns.errors import UserError
 from tests.commands.plan import PLAN, SMALL_MODEL, STEPS
@@ -65,16 +68,29 @@ def test_commands_without_a_trainer_refuse_a_wrong_checkpoint(trained, tmp_path)
             evaluate(run)
 
 
-def test_registration_offers_the_methods_and_imports_no_numba():
+def test_registration_offers_the_methods_and_imports_only_their_settings():
     script = """
 import sys
 from nerfstudio.scripts.train import entrypoint
 try:
     entrypoint()
 finally:
-    assert "numba" not in sys.modules
+    assert not {"numba", "core_ns.pipeline", "core_ns.trainer", "tensorf_ns.ops", "mpi_ns.ops"} & sys.modules.keys()
 """
     result = subprocess.run([sys.executable, "-c", script, "tensorf-cp", "--help"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "--pipeline.model.density-rank" in result.stdout
     assert "llff-data" in result.stdout
+    assert "_target" not in result.stdout
+
+
+def test_a_stock_method_has_the_same_flags_with_fastfields_as_without(tmp_path):
+    # Of two packages with one name Python takes the first, so this one hides our entry points.
+    (tmp_path / "fastfields-0.dist-info").mkdir()
+    (tmp_path / "fastfields-0.dist-info" / "METADATA").write_text("Name: fastfields\nVersion: 0\n")
+    ours, stock = (
+        subprocess.check_output([tool("ns-train"), "nerfacto", "--help"], env=os.environ | extra, text=True)
+        for extra in ({}, {"PYTHONPATH": str(tmp_path)})
+    )
+    assert "auto-data" in ours and "auto-data" not in stock
+    assert re.findall(r"--[\w.-]+|default: \S+", ours) == re.findall(r"--[\w.-]+|default: \S+", stock)

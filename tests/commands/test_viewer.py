@@ -31,7 +31,9 @@ def wait_for_picture(command, page, condition):
     return command.wait_until(matching)[0]
 
 
-def test_the_viewer_shows_a_run_live_and_ctrl_c_saves_it(capture, tmp_path):
+def test_the_viewer_shows_a_run_live_and_ctrl_c_saves_it(capture, tmp_path, monkeypatch):
+    # What Numba falls back on without OpenMP, as on a Mac. It aborts if the viewer and the trainer enter it together.
+    monkeypatch.setenv("NUMBA_THREADING_LAYER", "workqueue")
     with started(tmp_path, "ns-train", "tensorf-vm", "--data", capture, *SMALL_MODEL, *ENDLESS) as command:
         url = command.wait_for_text(r"Viewer at (\S+)")[1]
         sockets = psutil.Process(command.process.pid).net_connections()

@@ -1,0 +1,19 @@
+"""Keeps our classes out of registration: every nerfstudio command imports the configs of all methods."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import tyro
+
+Target = tyro.conf.Suppress[Callable[..., Any]]
+
+
+class Deferred:
+    """A config's `_target`, given as "module:Class" and imported when the config is set up."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return pkgutil.resolve_name(self.name)(*args, **kwargs)
