@@ -13,6 +13,7 @@ OP_TESTS = (
     "tests/tensorf_ns/ops",
     "tests/mpi_ns/test_ops.py",
     "tests/core_ns/kernels/test_adam.py",
+    "tests/core_ns/kernels/test_fusion.py",
     "tests/core_ns/test_rays.py",
 )
 """They run on the card if there is one."""

@@ -37,6 +37,8 @@ class CampOptimizerConfig(CameraOptimizerConfig):
     """Added to the preconditioner's diagonal, as a share of it. More holds back changes that the image hardly shows."""
     anchoring: float = within(0.1, 0, 1)
     """The pull, as a share of the rate, that takes back corrections of under a pixel or so."""
+    hold: float | None = within(None, 0, 1)
+    """The part of the run for which the cameras stay as given. By default 0.04 for photos, and 0 for cut-outs."""
     blur: float = within(0.0, 0, 1)
     """Blur at the start of the run, in image sides, for fields that do not grow from coarse to fine themselves."""
 

@@ -31,6 +31,8 @@ _STEP_SHARE, _LEAST_LENGTH = 0.05, 2e-4
 """A camera's step is at most this share of its correction so far, or of the usual one, plus so many image sides."""
 _ANCHOR_REACH = 1e-3
 """In image sides. Corrections well beyond this are plainly needed, and the pull on them fades."""
+_PHOTOS_HOLD = 0.04
+"""A field of haze pulls good cameras a degree away, and then sets around them. Outlines guide them from the start."""
 _BLURRED_SHARE = 0.4
 """The part of the run over which the blur fades."""
 
@@ -151,6 +153,8 @@ class CampOptimizer(CameraOptimizer):
     def before_step(self, progress: float) -> None:
         """`progress` is the part of the run that is done."""
         self._blur = self.config.blur * max(1 - progress / _BLURRED_SHARE, 0) ** 2
+        hold = self.config.hold
+        self._is_held = progress < (_PHOTOS_HOLD * (not self._is_cut_out) if hold is None else hold)
         self._latents_before = self.latents.detach().clone()
 
     @torch.no_grad()
@@ -158,7 +162,9 @@ class CampOptimizer(CameraOptimizer):
         """Tempers the step that Adam has just taken at this `rate`, and holds the frame."""
         # Adam steps at its full rate however little is wrong, which would shake good cameras and blur the field.
         lengths = self._shared(self._latents_before).norm(dim=1, keepdim=True)
-        rates = (_STEP_SHARE * (lengths.maximum(lengths.median()) + _LEAST_LENGTH)).clamp(max=rate)
+        rates = (_STEP_SHARE * (lengths.maximum(lengths.median()) + _LEAST_LENGTH)).clamp(
+            max=0 if self._is_held else rate
+        )
         self.latents.copy_(self._latents_before.lerp(self.latents, rates / max(rate, 1e-30)))
         # Cameras and field can bend together at no cost to the training views, and so part from the held-out ones.
         pulls = rates * self.config.anchoring / (1 + (lengths / _ANCHOR_REACH).square())

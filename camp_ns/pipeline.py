@@ -46,7 +46,7 @@ class CampPipeline(FastPipeline):
         """The model's outputs [R, ...] and the rays at rows and columns [R, 2] of one camera."""
         bundle = rays(torch.nn.functional.pad(places, (1, 0)), table)
         outputs = self.model.get_outputs_for_camera_ray_bundle(bundle.reshape((len(places), 1)))
-        return {name: values[:, 0] for name, values in outputs.items()}, bundle
+        return {name: outputs[name][:, 0] for name in ("rgb", "depth", "accumulation")}, bundle
 
     @torch.no_grad()
     def fitted(self, camera: Cameras, batch: dict[str, Any]) -> Cameras:

@@ -200,6 +200,10 @@ class FastDataManager(VanillaDataManager):
         rays, batch = self.train_batches().draw()
         if self.refine_rays is not None:
             self.refine_rays(rays)
+        if not self.draws_colours:
+            # Rays through a pixel's centre would give one point again and again, and Open3D drops all such points.
+            offsets = (torch.rand_like(rays.directions) - 0.5) * rays.pixel_area.sqrt()
+            rays.directions = torch.nn.functional.normalize(rays.directions + offsets, dim=1)
         return rays, batch
 
     def next_eval(self, step: int) -> tuple[RayBundle, dict[str, Any]]:

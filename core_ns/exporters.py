@@ -11,14 +11,14 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
-from nerfstudio.cameras.cameras import Cameras
-from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
 from torch import Tensor
 
@@ -27,8 +27,6 @@ from core_ns.errors import UserError, nothing_to_export
 _PATIENCE = 64
 """Batches of rays before a point cloud's progress is judged. At the default size that is two million rays."""
 _MOST_BATCHES = 50_000
-_MOST_FUSED_VIEWS, _LONGEST_FUSED_SIDE = 200, 800
-_WIDEST_HALF_ANGLE = np.radians(55)
 _STOCK_BOX = (-1, -1, -1), (1, 1, 1)
 
 
@@ -100,7 +98,7 @@ class _WatchedCrop:
 
 def _point_cloud(stock: Callable[..., Any], pipeline: Any, crop_obb: OrientedBox | None = None, **flags: Any) -> Any:
     """It always ends. Poisson's octree is spent on its bounding box, and normals follow their points' frame."""
-    from core_ns.runs import to_input_frame  # which cannot be imported while our methods are
+    from core_ns.runs import to_input_frame  # which cannot be imported while nerfstudio looks for methods
 
     exporter = _running_exporter()
     if crop_obb is None and getattr(exporter, "use_bounding_box", False):
@@ -116,39 +114,19 @@ def _point_cloud(stock: Callable[..., Any], pipeline: Any, crop_obb: OrientedBox
     return cloud
 
 
-def _fused_mesh(stock: Callable[..., Any], pipeline: Any, *args: Any, **kwargs: Any) -> Any:
-    """The stock fusion holds every view in one array, at the size of the files, and takes every lens for a pinhole."""
-    from core_ns.capture.rig import Rig, some_views
+def _fused_mesh(_: Callable[..., Any], pipeline: Any, output_dir: Path, *args: Any, **kwargs: Any) -> None:
+    from core_ns.fusion import export_fused_mesh  # only ns-export can count on pymeshlab, which this needs
 
-    cameras = pipeline.training_cameras().to("cpu")
-    cameras = cameras[some_views(len(cameras), _MOST_FUSED_VIEWS)]
-    size = torch.cat([cameras.width, cameras.height], 1).median(0).values
-    width, height = (size * min(_LONGEST_FUSED_SIDE / int(size.max()), 1)).long().tolist()
-    tangents = torch.from_numpy(np.tan(np.minimum(Rig.from_cameras(cameras).half_angles, _WIDEST_HALF_ANGLE))).float()
-    focal = (torch.tensor([width, height]) / 2 / tangents).amax(1, keepdim=True)
-    pinholes = Cameras(cameras.camera_to_worlds, focal, focal, width / 2, height / 2, width, height)
-    dataset = SimpleNamespace(
-        _dataparser_outputs=replace(pipeline.datamanager.train_dataparser_outputs, cameras=pinholes)
-    )
-    datamanager = SimpleNamespace(train_dataset=dataset)
-    return stock(
-        SimpleNamespace(device=pipeline.device, model=pipeline.model, datamanager=datamanager), *args, **kwargs
-    )
+    export_fused_mesh(pipeline, _running_exporter(), output_dir / "tsdf_mesh.ply")
 
 
 def _textured_mesh(stock: Callable[..., Any], mesh: Any, pipeline: Any, *args: Any, **kwargs: Any) -> Any:
     """The stock rasteriser tests every texel against every face, which takes a CPU hours."""
-    from unittest import mock  # slow to import, as is the next
+    from core_ns.texturing import Texturer  # which imports the pipeline, as that does this module
 
-    from core_ns.texturing import surface_colours, unwrap
-
-    def render(rays: RayBundle) -> Tensor:
-        assert rays.fars is not None
-        reach, inward = float(rays.fars.max()) / 2, rays.directions.flatten(0, 1)
-        return surface_colours(pipeline, rays.origins.flatten(0, 1) + reach * inward, -inward, reach).view(
-            *rays.shape, 3
-        )
-
-    model = SimpleNamespace(get_outputs_for_camera_ray_bundle=render, get_rgba_image=lambda colours, _: colours)
-    with mock.patch.object(sys.modules[stock.__module__], "unwrap_mesh_with_xatlas", unwrap):
+    texturer = Texturer(pipeline)
+    model = SimpleNamespace(
+        get_outputs_for_camera_ray_bundle=texturer.render, get_rgba_image=lambda colours, _: colours
+    )
+    with mock.patch.object(sys.modules[stock.__module__], "unwrap_mesh_with_xatlas", texturer.unwrap):
         return stock(mesh, SimpleNamespace(device=pipeline.device, model=model), *args, **kwargs)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 import torch
 from nerfstudio.utils import colormaps
 from torch import Tensor
 from torch.nn.functional import conv2d
 
+from core_ns.lazy import LazyOutputs
 from core_ns.lpips import lpips
 
 SSIM_WINDOW = 11
@@ -60,14 +62,14 @@ def image_metrics(
 
 def score_view(
     outputs: dict[str, Tensor], batch: dict[str, Tensor], with_lpips: bool = False
-) -> tuple[dict[str, float], dict[str, Tensor]]:
+) -> tuple[dict[str, float], Any]:
     """The scores and pictures of a rendered view, as a model's `get_image_metrics_and_images` returns them."""
     truth = batch["image"].to(outputs["rgb"].device)
-    images = {
-        "img": torch.cat([truth, outputs["rgb"]], 1),
-        "accumulation": colormaps.apply_colormap(outputs["accumulation"]),
-        "depth": colormaps.apply_depth_colormap(outputs["depth"], accumulation=outputs["accumulation"]),
-    }
+    images = LazyOutputs(
+        img=lambda: torch.cat([truth, outputs["rgb"]], 1),
+        accumulation=lambda: colormaps.apply_colormap(outputs["accumulation"]),
+        depth=lambda: colormaps.apply_depth_colormap(outputs["depth"], accumulation=outputs["accumulation"]),
+    )
     return image_metrics(outputs["rgb"], truth, batch.get("mask"), with_lpips), images
 
 

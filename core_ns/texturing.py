@@ -52,27 +52,47 @@ def _colours(model: Model, points: Tensor, directions: Tensor, reach: float) -> 
     return colours
 
 
-def unwrap(vertices: Tensor, faces: Tensor, normals: Tensor, num_pixels_per_side: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each face's texture coordinates [F, 3, 2], and each texel's point and inward direction [side, side, 3].
+class Texturer:
+    """Stands in for the rasteriser and the model of nerfstudio's texture exporter."""
 
-    A texel between the charts takes the closest face, so that no seam shows.
-    """
-    import xatlas  # nerfstudio's exporters need it anyway
+    def __init__(self, pipeline: FastPipeline) -> None:
+        self._pipeline = pipeline
+        self._charted: Tensor | slice = slice(None)
+        """The texels that lie on a face."""
+        self._sources: Tensor | slice = slice(None)
+        """For every texel the closest of those, so that no seam shows."""
 
-    side = num_pixels_per_side
-    _, corners, places = xatlas.parametrize(*(each.numpy(force=True) for each in (vertices, faces, normals)))
-    triangles = places[corners]
-    owners = np.full((side, side), -1, np.int32)
-    for face, triangle in enumerate(((triangles * side - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)):
-        cv2.fillConvexPoly(owners, triangle, (face,), shift=_SUBPIXEL_BITS)
-    owners = owners[tuple(distance_transform_edt(owners < 0, return_distances=False, return_indices=True))]
+    def unwrap(
+        self, vertices: Tensor, faces: Tensor, normals: Tensor, num_pixels_per_side: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each face's texture coordinates [F, 3, 2], and each texel's point and inward direction [side, side, 3]."""
+        import xatlas  # nerfstudio's exporters need it anyway
 
-    coordinates, owned = torch.from_numpy(triangles).to(vertices), torch.from_numpy(owners).to(faces)
-    centres = (torch.arange(side, device=vertices.device) + 0.5) / side
-    to_corners = coordinates[owned] - torch.stack(torch.meshgrid(centres, centres, indexing="xy"), -1)[:, :, None]
-    (x, y), (next_x, next_y) = to_corners.roll(-1, 2).unbind(3), to_corners.roll(-2, 2).unbind(3)
-    areas = x * next_y - y * next_x
-    shares = (areas * areas.sum(2, keepdim=True).sign()).relu() + 1e-20
-    shares = (shares / shares.sum(2, keepdim=True))[..., None]
-    points, outward = ((values[faces[owned]] * shares).sum(2) for values in (vertices, normals))
-    return coordinates, points, -torch.nn.functional.normalize(outward, dim=2)
+        side = num_pixels_per_side
+        _, corners, places = xatlas.parametrize(*(each.numpy(force=True) for each in (vertices, faces, normals)))
+        triangles = places[corners]
+        owners = np.full((side, side), -1, np.int32)
+        for face, triangle in enumerate(((triangles * side - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)):
+            cv2.fillConvexPoly(owners, triangle, (face,), shift=_SUBPIXEL_BITS)
+        closest = tuple(distance_transform_edt(owners < 0, return_distances=False, return_indices=True))
+        sources, charted = (owners >= 0).cumsum().reshape(side, side)[closest].ravel() - 1, np.flatnonzero(owners >= 0)
+        self._sources, self._charted = (torch.from_numpy(each).to(faces) for each in (sources, charted))
+
+        coordinates, owned = torch.from_numpy(triangles).to(vertices), torch.from_numpy(owners.flat[charted]).to(faces)
+        centres = (torch.stack([self._charted % side, self._charted // side], 1) + 0.5) / side
+        to_corners = coordinates[owned] - centres[:, None]
+        (x, y), (next_x, next_y) = to_corners.roll(-1, 1).unbind(2), to_corners.roll(-2, 1).unbind(2)
+        areas = x * next_y - y * next_x
+        shares = (areas * areas.sum(1, keepdim=True).sign()).relu() + 1e-20
+        shares = (shares / shares.sum(1, keepdim=True))[..., None]
+        points, outward = ((values[faces[owned]] * shares).sum(1) for values in (vertices, normals))
+        inward = -torch.nn.functional.normalize(outward, dim=1)
+        return coordinates, points[self._sources].view(side, side, 3), inward[self._sources].view(side, side, 3)
+
+    def render(self, rays: RayBundle) -> Tensor:
+        """The texture [H, W, 3], from the short rays [H, W] that the exporter sends through its texels."""
+        assert rays.fars is not None
+        origins, inward = (each.flatten(0, 1)[self._charted] for each in (rays.origins, rays.directions))
+        reach = float(rays.fars.max()) / 2
+        colours = surface_colours(self._pipeline, origins + reach * inward, -inward, reach)
+        return colours[self._sources].view(*rays.shape, 3)

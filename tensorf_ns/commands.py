@@ -11,7 +11,7 @@ Triple = tuple[float, float, float]
 def mesh(
     load_config: Path,
     output: Path,
-    resolution: int = 512,
+    resolution: int | None = None,
     max_faces: int | None = None,
     frame: Literal["input", "model"] = "input",
     obb_center: Triple | None = None,
@@ -23,7 +23,8 @@ def mesh(
     Args:
         load_config: The config.yml of a run of tensorf-vm, tensorf-cp or tensorf-camp.
         output: A file that ends in .ply, .obj or .glb.
-        resolution: Cubes along the longest side of the subject, or of what the crop box holds.
+        resolution: Cubes along the longest side of the subject, or of what the crop box holds. By default 512, or
+            fewer where the field is too coarse to fill them.
         max_faces: Simplify the mesh to at most so many triangles.
         frame: The capture's own frame and scale, or the model's, which nerfstudio's Blender add-on expects.
         obb_center: The crop box's centre in the model's frame, as the viewer's Export tab gives it.

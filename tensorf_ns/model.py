@@ -12,6 +12,7 @@ from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model
 from torch import Tensor, nn
 
+from core_ns.lazy import LazyOutputs
 from core_ns.metrics import score_view
 from core_ns.rays import frame_rays
 from tensorf_ns.config import Recipe, TensoRFModelConfig
@@ -21,20 +22,12 @@ from tensorf_ns.heads import HarmonicsHead, Head, MlpHead
 from tensorf_ns.losses import exposure_loss, floater_losses, ray_shares
 from tensorf_ns.occupancy import cell_counts
 from tensorf_ns.ops import composite
-from tensorf_ns.ops.follow import follow_rays, world_points
-from tensorf_ns.ops.march import Samples
-from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE
+from tensorf_ns.ops.follow import follow_rays
 from tensorf_ns.ops.regularize import add_penalty_gradient
-from tensorf_ns.ops.space import FAR, FORWARD
+from tensorf_ns.ops.space import FAR
 from tensorf_ns.plane_view import PlaneView
 from tensorf_ns.samplers import SAMPLERS
-
-_DEPTH_REACH = 4
-"""Depth stops at this many times the distance past the subject, or the sky would take all of a picture's range."""
-_SURFACE_REACH = 2
-"""Exporters get no points from beyond this many times that distance, where a voxel holds hills and sky alike."""
-_VIEW_SHADING_WEIGHT = 0.02
-"""Pictures shade lighter samples than training does, since nothing averages out their noise."""
+from tensorf_ns.view import View, shade
 
 
 class TensoRFModel(Model):
@@ -60,6 +53,7 @@ class TensoRFModel(Model):
         self.register_buffer("background", torch.ones(3))
         self.progress = 0.0
         """The part of the run that is done."""
+        self._are_normals_read = False
         self.plane_view = PlaneView(density)
         self.register_load_state_dict_post_hook(_restore_occupancy)
 
@@ -73,7 +67,7 @@ class TensoRFModel(Model):
             "network": [*self.field.head.parameters(), self.log_gains],
         }
 
-    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:  # type: ignore[override]
+    def get_outputs(self, ray_bundle: RayBundle) -> Any:  # type: ignore[override]
         field, origins, directions = self.field, ray_bundle.origins, ray_bundle.directions
         # Rays that bring their own bounds, such as the texture exporter's, need not start at a camera.
         near = origins.new_full((len(origins),), field.space.near) if ray_bundle.nears is None else ray_bundle.nears
@@ -84,32 +78,26 @@ class TensoRFModel(Model):
 
         depths = field.rule.optical_depth(field.density(samples.points, summed=True, known=samples.features))
         weights, opacities, spreads = composite.weigh(depths * lengths, samples)
-        if self.training:
-            offsets, quantum = torch.rand_like(opacities), self.config.shading_weight
-        else:
-            offsets, quantum = torch.full_like(opacities, 0.5), _VIEW_SHADING_WEIGHT
-        choice = composite.choose(weights, opacities, samples, offsets, quantum)
-        points, rays = samples.points.index_select(0, choice.indices), samples.rays.index_select(0, choice.indices)
-        colours = composite.blend(weights, field.head(field.appearance(points), directions, rays), samples, choice)
-
-        outputs: dict[str, Any] = {"accumulation": opacities[:, None]}
         if not self.training:
-            rgb = torch.lerp(self._background(), colours, outputs["accumulation"]).clamp(0, 1)
-            return {"rgb": rgb, **outputs, **self._geometry(ray_bundle, samples, choice, weights, opacities)}
+            return View(field, ray_bundle, samples, weights, opacities, self._background()).outputs()
+
+        choice = composite.choose(weights, opacities, samples, torch.rand_like(opacities), self.config.shading_weight)
+        colours = shade(field, directions, samples, weights, choice)
         if self.recipe.exposure:
             assert ray_bundle.camera_indices is not None
             gains = (self.log_gains - self.log_gains.mean(0)).exp()
             colours = colours * gains.index_select(0, ray_bundle.camera_indices[:, 0])
         # Against a random background, only what is opaque in a cut-out can be opaque in the field.
         background = self.background if field.space.has_backdrop else torch.rand_like(colours)
-        return outputs | {
-            "rgb": torch.lerp(background, colours, outputs["accumulation"]),
+        return {
+            "rgb": torch.lerp(background, colours, opacities[:, None]),
+            "accumulation": opacities[:, None],
             "background": background,
             "spreads": spreads,
             "weights": weights,
             "distances": samples.distances,
             "num_samples": len(weights),
-            "num_shaded": len(rays),
+            "num_shaded": len(choice.indices),
         }
 
     def _background(self) -> Tensor:
@@ -117,36 +105,31 @@ class TensoRFModel(Model):
         return self.background if override is None else override.to(self.device)
 
     @torch.no_grad()
-    def _geometry(
-        self, rays: RayBundle, samples: Samples, choice: composite.Choice, weights: Tensor, opacities: Tensor
-    ) -> dict[str, Tensor]:
-        is_hit = opacities > 0.5
-        # An empty ray ends past the subject, which tells the TSDF exporter that all it crossed is free.
-        past_subject = rays.origins.norm(dim=1) + 2
-        depth = torch.where(is_hit, composite.median_distance(weights, opacities, samples), past_subject)
-        if self.field.space.kind == FORWARD:
-            normals = self.field.broad_normals(rays.origins + depth[:, None] * rays.directions)
-        else:
-            owners, distances, points = (
-                values.index_select(0, choice.indices) for values in (samples.rays, samples.distances, samples.points)
-            )
-            normals = self.field.normals(points, world_points(rays.origins, rays.directions, owners, distances))
-            normals = nn.functional.normalize(composite.blend(weights, normals, samples, choice), dim=1)
-        normals = normals * is_hit[:, None]
-        surface = opacities * (depth < _SURFACE_REACH * past_subject)
-        if self.field.space.has_backdrop:
-            surface = surface.scatter_add(0, samples.rays, -weights * (samples.features == BACKDROP_FEATURE)).relu()
-        depth = torch.minimum(depth, _DEPTH_REACH * past_subject)
-        return {"depth": depth[:, None], "normals": (normals / 2 + 0.5).clamp(0, 1), "surface": surface[:, None]}
+    def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> Any:
+        """Normals take a pass of their own when first read, and are part of the main pass from then on."""
+        rays, count = camera_ray_bundle.flatten(), self.config.eval_num_rays_per_chunk
+
+        def render(*names: str) -> dict[str, Tensor]:
+            chunks = (self(rays[start : start + count].to(self.device)) for start in range(0, len(rays), count))
+            columns = zip(*([outputs[name] for name in names] for outputs in chunks), strict=True)
+            pictures = (torch.cat(parts).to(rays.origins).view(*camera_ray_bundle.shape, -1) for parts in columns)
+            return dict(zip(names, pictures, strict=True))
+
+        def render_normals() -> Tensor:
+            self._are_normals_read = True
+            return render("normals")["normals"]
+
+        # The viewer reads its pictures after it has handed the field back to the trainer.
+        if self._are_normals_read or self.plane_view.is_shown:
+            return render("rgb", "accumulation", "depth", "normals")
+        return LazyOutputs(render("rgb", "accumulation", "depth"), normals=render_normals)
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         rays = frame_rays(camera, obb_box)
         if rays.nears is not None:
             rays.nears = rays.nears.clamp(min=self.field.space.near)
-        outputs = self.get_outputs_for_camera_ray_bundle(rays)
-        del outputs["surface"]  # only exporters want it
-        return outputs | self.plane_view.pictures(*rays.shape)
+        return self.get_outputs_for_camera_ray_bundle(rays) | self.plane_view.pictures(*rays.shape)
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
         """The colour without the background, and the opacity of what has a place: the sky must give no points."""
@@ -189,8 +172,7 @@ class TensoRFModel(Model):
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        metrics, images = score_view(outputs, batch, self.config.lpips)
-        return metrics, images | {"normals": outputs["normals"]}
+        return score_view(outputs, batch, self.config.lpips)
 
 
 def _restore_occupancy(model: TensoRFModel, _: Any) -> None:

@@ -54,14 +54,14 @@ def crop_box(center: Triple | None, rotation: Triple | None, scale: Triple | Non
 def export_mesh(
     config_path: Path,
     output: Path,
-    resolution: int,
+    resolution: int | None,
     max_faces: int | None,
     frame: Literal["input", "model"],
     crop: OrientedBox | None,
 ) -> None:
     if (kind := output.suffix[1:].lower()) not in FORMATS:
         raise UserError(f"--output must end in .ply, .obj or .glb, and {output} does not.")
-    if not RESOLUTIONS[0] <= resolution <= RESOLUTIONS[1]:
+    if resolution is not None and not RESOLUTIONS[0] <= resolution <= RESOLUTIONS[1]:
         raise UserError(f"--resolution must lie between {RESOLUTIONS[0]} and {RESOLUTIONS[1]}, not {resolution}.")
     if max_faces is not None and max_faces < _FEWEST_FACES:
         raise UserError(f"--max-faces must be at least {_FEWEST_FACES}.")

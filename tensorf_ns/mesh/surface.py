@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import torch
 from nerfstudio.data.scene_box import OrientedBox
@@ -19,13 +21,16 @@ from tensorf_ns.ops.space import BOX, CONTRACT, Space
 _LEVEL_QUANTILE = 0.015
 """Of the density where rays end. Wherever a ray ends on less, the mesh has a hole."""
 _MARGIN = 0.02
+_USUAL_RESOLUTION, _CUBES_PER_VOXEL = 512, 3
 _FORWARD_REACH = 2.5
 """A forward-facing subject ends at so many times its median depth."""
 _POINTS_PER_SLAB = 200_000
 _BYTES_PER_CORNER = 8
 
 
-def extract_surface(witnesses: Witnesses, resolution: int, crop: OrientedBox | None) -> tuple[Tensor, Tensor, float]:
+def extract_surface(
+    witnesses: Witnesses, resolution: int | None, crop: OrientedBox | None
+) -> tuple[Tensor, Tensor, float]:
     """Vertices [V, 3] in the model's frame and faces [F, 3] that wind outward, on the CPU; and a cube's side."""
     field, hits = witnesses.field, witnesses.hits
     axes, centre, limit = torch.eye(3), torch.zeros(3), torch.full((3,), torch.inf)
@@ -39,7 +44,8 @@ def extract_surface(witnesses: Witnesses, resolution: int, crop: OrientedBox | N
     low, high = ((hits - centre) @ axes).aminmax(dim=0)
     margin = max(_MARGIN * float((high - low).max()), 2 * witnesses.voxel)
     low, high = (low - margin).maximum(-limit), (high + margin).minimum(limit)
-    cube = float((high - low).max()) / resolution
+    longest = float((high - low).max())
+    cube = longest / (resolution or min(_USUAL_RESOLUTION, math.ceil(_CUBES_PER_VOXEL * longest / witnesses.voxel)))
     shape = ((high - low) / cube + 1.001).long().clamp(min=2).tolist()
     size = " x ".join(map(str, shape))
     require_memory(_BYTES_PER_CORNER * np.prod(shape, dtype=float), f"A grid of {size}", "Lower --resolution.")

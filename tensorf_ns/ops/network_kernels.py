@@ -19,6 +19,8 @@ from core_ns.kernels.language import (
 )
 from core_ns.kernels.launch import kernel
 
+Pair = tuple[Lanes, Lanes]
+
 TILE = 64
 
 # `plan` starts with these four numbers. Then each layer has five: its inputs, its outputs, the starts of its
@@ -54,35 +56,42 @@ def _write(block: Block, row: int, column: int, count: int, value: Lanes) -> Non
 
 
 @inline
+def _read_pair(block: Block, row: int, column: int, count: int) -> Pair:
+    return _read(block, row, column, count), _read(block, row, column + WIDTH, count - WIDTH)
+
+
+@inline
+def _write_pair(block: Block, row: int, column: int, count: int, values: Pair) -> None:
+    _write(block, row, column, count, values[0])
+    _write(block, row, column + WIDTH, count - WIDTH, values[1])
+
+
+@inline
+def _add_product(sums: Pair, values: Pair, factor: float) -> Pair:
+    return sums[0] + values[0] * factor, sums[1] + values[1] * factor
+
+
+@inline
 def _multiply(
     left: Block, left_step: int, right: Block, base: Block, out: Block, rows: int, depth: int, columns: int
 ) -> None:
     """out = base + left @ right. `left_step` lies between the elements of a left row, so it can transpose."""
     a, last = left.array, rows - 1
-    for r0 in range(0, rows, 8):
-        # Eight sums in flight keep the multipliers busy. Rows past the end repeat the last one.
-        r1, r2, r3, r4 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last), min(r0 + 4, last)
-        r5, r6, r7 = min(r0 + 5, last), min(r0 + 6, last), min(r0 + 7, last)
-        for column in range(0, columns, WIDTH):
+    for r0 in range(0, rows, 4):
+        # Eight sums in flight keep the multipliers busy, and 4 x 2 of them need the fewest loads.
+        r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)  # rows past the end repeat the last one
+        for column in range(0, columns, 2 * WIDTH):
             n = columns - column
-            s0, s1 = _read(base, r0, column, n), _read(base, r1, column, n)
-            s2, s3 = _read(base, r2, column, n), _read(base, r3, column, n)
-            s4, s5 = _read(base, r4, column, n), _read(base, r5, column, n)
-            s6, s7 = _read(base, r6, column, n), _read(base, r7, column, n)
+            s0, s1 = _read_pair(base, r0, column, n), _read_pair(base, r1, column, n)
+            s2, s3 = _read_pair(base, r2, column, n), _read_pair(base, r3, column, n)
             for k in range(depth):
-                b, at, step = _read(right, k, column, n), left.start + k * left_step, left.row_step
-                s0, s1 = s0 + b * a[at + r0 * step], s1 + b * a[at + r1 * step]
-                s2, s3 = s2 + b * a[at + r2 * step], s3 + b * a[at + r3 * step]
-                s4, s5 = s4 + b * a[at + r4 * step], s5 + b * a[at + r5 * step]
-                s6, s7 = s6 + b * a[at + r6 * step], s7 + b * a[at + r7 * step]
-            _write(out, r0, column, n, s0)
-            _write(out, r1, column, n, s1)
-            _write(out, r2, column, n, s2)
-            _write(out, r3, column, n, s3)
-            _write(out, r4, column, n, s4)
-            _write(out, r5, column, n, s5)
-            _write(out, r6, column, n, s6)
-            _write(out, r7, column, n, s7)
+                b, at, step = _read_pair(right, k, column, n), left.start + k * left_step, left.row_step
+                s0, s1 = _add_product(s0, b, a[at + r0 * step]), _add_product(s1, b, a[at + r1 * step])
+                s2, s3 = _add_product(s2, b, a[at + r2 * step]), _add_product(s3, b, a[at + r3 * step])
+            _write_pair(out, r0, column, n, s0)
+            _write_pair(out, r1, column, n, s1)
+            _write_pair(out, r2, column, n, s2)
+            _write_pair(out, r3, column, n, s3)
 
 
 @inline

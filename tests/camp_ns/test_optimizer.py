@@ -118,6 +118,14 @@ def test_steps_stay_small_until_corrections_prove_large():
     assert step_length(0.05) == pytest.approx(1e-3, rel=1e-3)
 
 
+@pytest.mark.parametrize(("hold", "progress", "is_held"), [(None, 0.01, True), (None, 0.05, False), (0, 0, False)])
+def test_the_cameras_of_photos_wait_for_the_haze_to_clear(hold, progress, is_held):
+    optimizer = optimizer_for(rig(12), hold=hold, anchoring=0)
+    optimizer.before_step(progress)
+    shake(optimizer).after_step(1e-3)
+    assert optimizer.latents.eq(0).all() == is_held
+
+
 def test_stereo_cameras_are_refused():
     with pytest.raises(UserError, match="perspective, fisheye and equirectangular"):
         optimizer_for(rig(model=CameraType.VR180_L))

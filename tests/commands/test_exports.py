@@ -50,7 +50,7 @@ def true_normals(scene, points):
 
 def test_the_command_meshes_a_moved_run(capture, trained, tmp_path):
     shutil.copytree(trained, tmp_path / "moved")
-    flags = ("--load-config", "moved/config.yml", "--output", "new/scène.PLY", "--resolution", 96)
+    flags = ("--load-config", "moved/config.yml", "--output", "new/scène.PLY")
     with started(tmp_path, "ns-tensorf", "mesh", *flags) as command:
         assert command.exit_status() == 0, command.output
     target, (training, test) = (
@@ -61,6 +61,7 @@ def test_the_command_meshes_a_moved_run(capture, trained, tmp_path):
     assert overlap(target, test) > 0.85
     assert colour_error(target, capture) < 0.1
     surface = target.mesh
+    assert np.median(surface.edges_unique_length) > VOXEL / 5  # no finer than the field can fill
     assert np.median((surface.vertex_normals * true_normals(DemoScene("orbit"), surface.vertices)).sum(1)) > 0.8
     # No inner shell: hardly a vertex lies deep inside a solid.
     assert (DemoScene("orbit").signed_distance(surface.vertices) < -3 * VOXEL).mean() < 0.01
@@ -147,6 +148,24 @@ def test_textured_meshes(capture, trained, route, flags, tmp_path):
     target = Target(trimesh.load_mesh(tmp_path / "mesh.obj", process=False).apply_transform(to_input(trained)))
     assert distance_to_demo(target, read_frames(capture)[0]) < 2 * VOXEL
     assert colour_error(target, capture) < 0.1
+
+
+def test_a_cloud_of_far_more_points_than_pixels_keeps_them_all(trained, tmp_path):
+    crop = NOWHERE | {"obb_center": (0.0, 0.0, 0.0), "obb_scale": (0.1, 0.1, 2.0)}
+    exporter.ExportPointCloud(trained / "config.yml", tmp_path, num_points=20_000, **crop).main()
+    points = np.asarray(open3d.io.read_point_cloud(str(tmp_path / "point_cloud.ply")).points)
+    assert len(np.unique(points, axis=0)) > 19_000
+
+
+def test_the_fusion_takes_nerfstudios_flags_and_colours_its_own_mesh(capture, trained, tmp_path):
+    flags = {"resolution": [40, 48, 56], "downscale_factor": 1, "refine_mesh_using_initial_aabb_estimate": True}
+    exporter.ExportTSDFMesh(trained / "config.yml", tmp_path, texture_method="tsdf", **flags).main()
+    target = Target(trimesh.load_mesh(tmp_path / "tsdf_mesh.ply", process=False).apply_transform(to_input(trained)))
+    assert distance_to_demo(target, read_frames(capture)[0]) < 2 * VOXEL
+    assert colour_error(target, capture) < 0.1
+    far_away = {"bounding_box_min": (9, 9, 9), "bounding_box_max": (10, 10, 10), "resolution": 8}
+    with pytest.raises(UserError, match="no surface in the box"):
+        exporter.ExportTSDFMesh(trained / "config.yml", tmp_path, **far_away).main()
 
 
 def test_an_empty_crop_ends_the_point_cloud(trained, tmp_path):

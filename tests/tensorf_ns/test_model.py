@@ -1,4 +1,5 @@
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -62,6 +63,20 @@ def test_gradients_reach_the_rays_and_leave_a_frozen_field_alone(kind):
     assert expected.norm(dim=1).min() > 0
     # In a contraction the two marches place their samples a little differently.
     assert (slopes("cpu") - expected).norm() < (0.2 if kind == CONTRACT else 0.02) * expected.norm()
+
+
+def test_a_picture_gets_its_normals_only_once_they_are_read(monkeypatch):
+    model, (rays, _) = model_with_wall(BOX, eval_num_rays_per_chunk=8), rays_at_wall()
+    expected, normals = dict(model(rays)), mock.Mock(wraps=model.field.normals)
+    monkeypatch.setattr(model.field, "normals", normals)
+    picture = model.get_outputs_for_camera_ray_bundle(rays.reshape((4, 5)))
+    assert "normals" in picture and not normals.called
+    for outputs in (picture, model.get_outputs_for_camera_ray_bundle(rays.reshape((4, 5)))):
+        for name, values in outputs.items():
+            torch.testing.assert_close(values, expected[name].view(4, 5, -1))
+    with torch.no_grad():
+        outputs = model(rays)
+    assert not outputs["rgb"].requires_grad
 
 
 def test_exposure_changes_training_views_only():

@@ -11,7 +11,8 @@ from unittest import mock
 import pytest
 import torch
 
-import camp_ns.method  # noqa: F401 (these two import every kernel)
+import camp_ns.tensorf  # noqa: F401 (these three import every kernel)
+import core_ns.kernels.fusion  # noqa: F401
 import mpi_ns.pipeline  # noqa: F401
 from benchmarks.cases import OP_TESTS
 from core_ns.kernels import launch

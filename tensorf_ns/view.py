@@ -1,0 +1,99 @@
+"""From weighed samples to what a picture shows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from nerfstudio.cameras.rays import RayBundle
+from torch import Tensor
+
+from core_ns.lazy import LazyOutputs
+from tensorf_ns.field import TensoRFField
+from tensorf_ns.ops import composite
+from tensorf_ns.ops.follow import world_points
+from tensorf_ns.ops.march import Samples
+from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE
+from tensorf_ns.ops.space import FORWARD
+
+_DEPTH_REACH = 4
+"""Depth stops at this many times the distance past the subject, or the sky would take all of a picture's range."""
+_SURFACE_REACH = 2
+"""Exporters get no points from beyond this many times that distance, where a voxel holds hills and sky alike."""
+_SHADING_WEIGHT = 0.02
+"""Pictures shade lighter samples than training does, since nothing averages out their noise."""
+
+
+def shade(
+    field: TensoRFField, directions: Tensor, samples: Samples, weights: Tensor, choice: composite.Choice
+) -> Tensor:
+    """The mean colour [R, 3] of the matter along each ray."""
+    points, rays = samples.points.index_select(0, choice.indices), samples.rays.index_select(0, choice.indices)
+    return composite.blend(weights, field.head(field.appearance(points), directions, rays), samples, choice)
+
+
+@dataclass
+class View:
+    """Some rays [R] outside training. Each output is worked out only if it is read."""
+
+    field: TensoRFField
+    rays: RayBundle
+    samples: Samples
+    weights: Tensor
+    opacities: Tensor
+    background: Tensor
+
+    def outputs(self) -> LazyOutputs:
+        return LazyOutputs(
+            rgb=self._rgb,
+            accumulation=self.opacities[:, None],
+            depth=self._depth,
+            normals=self._normals,
+            surface=self._surface,
+        )
+
+    @cached_property
+    def _choice(self) -> composite.Choice:
+        offsets = torch.full_like(self.opacities, 0.5)
+        return composite.choose(self.weights, self.opacities, self.samples, offsets, _SHADING_WEIGHT)
+
+    @cached_property
+    def _past_subject(self) -> Tensor:
+        return self.rays.origins.detach().norm(dim=1) + 2
+
+    @cached_property
+    def _distances(self) -> Tensor:
+        """An empty ray ends past the subject, which tells the TSDF exporter that all it crossed is free."""
+        medians = composite.median_distance(self.weights, self.opacities, self.samples)
+        return torch.where(self.opacities > 0.5, medians, self._past_subject)
+
+    def _rgb(self) -> Tensor:
+        colours = shade(self.field, self.rays.directions, self.samples, self.weights, self._choice)
+        return torch.lerp(self.background, colours, self.opacities[:, None]).clamp(0, 1)
+
+    def _depth(self) -> Tensor:
+        return torch.minimum(self._distances, _DEPTH_REACH * self._past_subject)[:, None]
+
+    @torch.no_grad()
+    def _normals(self) -> Tensor:
+        field, rays, samples = self.field, self.rays, self.samples
+        if field.space.kind == FORWARD:
+            normals = field.broad_normals(rays.origins + self._distances[:, None] * rays.directions)
+        else:
+            owners, distances, points = (
+                each.index_select(0, self._choice.indices) for each in (samples.rays, samples.distances, samples.points)
+            )
+            normals = field.normals(points, world_points(rays.origins, rays.directions, owners, distances))
+            normals = torch.nn.functional.normalize(
+                composite.blend(self.weights, normals, samples, self._choice), dim=1
+            )
+        return (normals * (self.opacities > 0.5)[:, None] / 2 + 0.5).clamp(0, 1)
+
+    @torch.no_grad()
+    def _surface(self) -> Tensor:
+        """The opacity of what has a place."""
+        surface, samples = self.opacities * (self._distances < _SURFACE_REACH * self._past_subject), self.samples
+        if self.field.space.has_backdrop:
+            surface = surface.scatter_add(
+                0, samples.rays, -self.weights * (samples.features == BACKDROP_FEATURE)
+            ).relu()
+        return surface[:, None]
