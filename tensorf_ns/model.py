@@ -82,7 +82,7 @@ class TensoRFModel(Model):
             return View(field, ray_bundle, samples, weights, opacities, self._background()).outputs()
 
         choice = composite.choose(weights, opacities, samples, torch.rand_like(opacities), self.config.shading_weight)
-        colours = shade(field, directions, samples, weights, choice)
+        colours = shade(field, directions, samples, weights, choice, samples.points.index_select(0, choice.indices))
         if self.recipe.exposure:
             assert ray_bundle.camera_indices is not None
             gains = (self.log_gains - self.log_gains.mean(0)).exp()

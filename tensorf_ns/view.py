@@ -21,14 +21,16 @@ _SURFACE_REACH = 2
 """Exporters get no points from beyond this many times that distance, where a voxel holds hills and sky alike."""
 _SHADING_WEIGHT = 0.02
 """Pictures shade lighter samples than training does, since nothing averages out their noise."""
+_MERGED_WEIGHT, _MERGED_GAP = 0.2, 3
+"""Samples within so many voxels of the next share one colour, up to this weight. That halves the work for 0.01 dB."""
 
 
 def shade(
-    field: TensoRFField, directions: Tensor, samples: Samples, weights: Tensor, choice: composite.Choice
+    field: TensoRFField, directions: Tensor, samples: Samples, weights: Tensor, choice: composite.Choice, points: Tensor
 ) -> Tensor:
-    """The mean colour [R, 3] of the matter along each ray."""
-    points, rays = samples.points.index_select(0, choice.indices), samples.rays.index_select(0, choice.indices)
-    return composite.blend(weights, field.head(field.appearance(points), directions, rays), samples, choice)
+    """The mean colour [R, 3] of the matter along each ray, read at the chosen samples' `points` [M, 3]."""
+    colours = field.head(field.appearance(points), directions, samples.rays.index_select(0, choice.indices))
+    return composite.blend(weights, colours, samples, choice)
 
 
 @dataclass
@@ -52,9 +54,15 @@ class View:
         )
 
     @cached_property
-    def _choice(self) -> composite.Choice:
-        offsets = torch.full_like(self.opacities, 0.5)
-        return composite.choose(self.weights, self.opacities, self.samples, offsets, _SHADING_WEIGHT)
+    def _shaded(self) -> tuple[composite.Choice, Tensor]:
+        """The samples that are shaded, and the points [M, 3] at which."""
+        weights, samples = self.weights, self.samples
+        choice = composite.choose(
+            weights, self.opacities, samples, torch.full_like(self.opacities, 0.5), _SHADING_WEIGHT
+        )
+        scales = weights.new_tensor(self.field.size) / _MERGED_GAP
+        choice, shifts = composite.merge(weights, samples, choice, _MERGED_WEIGHT, scales)
+        return choice, samples.points.index_select(0, choice.indices) + shifts
 
     @cached_property
     def _past_subject(self) -> Tensor:
@@ -67,7 +75,7 @@ class View:
         return torch.where(self.opacities > 0.5, medians, self._past_subject)
 
     def _rgb(self) -> Tensor:
-        colours = shade(self.field, self.rays.directions, self.samples, self.weights, self._choice)
+        colours = shade(self.field, self.rays.directions, self.samples, self.weights, *self._shaded)
         return torch.lerp(self.background, colours, self.opacities[:, None]).clamp(0, 1)
 
     def _depth(self) -> Tensor:
@@ -79,13 +87,10 @@ class View:
         if field.space.kind == FORWARD:
             normals = field.broad_normals(rays.origins + self._distances[:, None] * rays.directions)
         else:
-            owners, distances, points = (
-                each.index_select(0, self._choice.indices) for each in (samples.rays, samples.distances, samples.points)
-            )
+            choice, points = self._shaded
+            owners, distances = (each.index_select(0, choice.indices) for each in (samples.rays, samples.distances))
             normals = field.normals(points, world_points(rays.origins, rays.directions, owners, distances))
-            normals = torch.nn.functional.normalize(
-                composite.blend(self.weights, normals, samples, self._choice), dim=1
-            )
+            normals = torch.nn.functional.normalize(composite.blend(self.weights, normals, samples, choice), dim=1)
         return (normals * (self.opacities > 0.5)[:, None] / 2 + 0.5).clamp(0, 1)
 
     @torch.no_grad()

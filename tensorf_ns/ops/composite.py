@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from core_ns.kernels.launch import has_kernels
+from core_ns.kernels.tables import scratch
 from tensorf_ns.ops import composite_kernels as kernels
 from tensorf_ns.ops.composite_kernels import CLOSING_DEPTH, LEAST_SHARE
 from tensorf_ns.ops.march import Samples, starts_from_counts
@@ -68,10 +69,40 @@ def choose(weights: Tensor, opacities: Tensor, samples: Samples, offsets: Tensor
     count = len(opacities)
     boosts, counts = torch.empty_like(weights), samples.starts.new_empty(count)
     kernels.choose(count, samples.starts, weights, opacities, offsets.contiguous(), quantum, boosts, counts)
+    return _listed(samples, boosts, counts)
+
+
+def _listed(samples: Samples, boosts: Tensor, counts: Tensor) -> Choice:
     starts = starts_from_counts(counts)
     indices = starts.new_empty(int(starts[-1]))
-    kernels.list_chosen(count, samples.starts, boosts, starts, indices)
+    kernels.list_chosen(len(counts), samples.starts, boosts, starts, indices)
     return Choice(starts, indices, boosts)
+
+
+@torch.no_grad()
+def merge(weights: Tensor, samples: Samples, choice: Choice, quantum: float, scales: Tensor) -> tuple[Choice, Tensor]:
+    """Lets the first of each group of chosen samples stand for all of it, and gives its shift [M, 3] to their centre.
+
+    A group lies in one band of `quantum` of its ray's weight. It also ends at a gap that is longer than 1 once the
+    unit cube is stretched by `scales` [3].
+    """
+    boosts, chosen, points = torch.zeros_like(weights), choice.indices, samples.points.contiguous()
+    if has_kernels(weights):
+        shifts, counts = scratch(points.device, *points.shape), chosen.new_empty(len(choice.starts) - 1)
+        arguments = choice.starts, chosen, weights, choice.boosts, points, scales, quantum
+        kernels.merge(len(counts), *arguments, boosts, shifts, counts)
+        merged = _listed(samples, boosts, counts)
+        return merged, shifts.index_select(0, merged.indices)
+    shares, points, rays = weights * choice.boosts, points[chosen], samples.rays[chosen]
+    bands, shares = ((_running_sum(shares, samples) - shares / 2) / quantum).floor()[chosen], shares[chosen]
+    is_first = (bands != bands.roll(1)) | (((points - points.roll(1, 0)) * scales).norm(dim=1) > 1)
+    is_first |= torch.arange(len(rays), device=rays.device) == choice.starts[rays]
+    groups, leaders = is_first.cumsum(0) - 1, chosen[is_first]
+    moments = shares[:, None] * torch.nn.functional.pad(points, (0, 1), value=1)
+    sums = moments.new_zeros(len(leaders), 4).index_add_(0, groups, moments)
+    boosts[leaders] = sums[:, 3] / weights[leaders]
+    starts = starts_from_counts(_ray_sum(is_first.long(), rays, choice.starts))
+    return Choice(starts, leaders, boosts), sums[:, :3] / sums[:, 3:] - points[is_first]
 
 
 def blend(weights: Tensor, values: Tensor, samples: Samples, choice: Choice) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 
-from core_ns.kernels.language import Floats, Ints, Work, inline
+from core_ns.kernels.language import Floats, Ints, Work, inline, round_down
 from core_ns.kernels.launch import kernel
 from tensorf_ns.ops.lookup_kernels import read_vector
 from tensorf_ns.ops.march_kernels import OPAQUE_DEPTH
@@ -89,6 +89,42 @@ def choose(
         boosts[sample] = 1.0 / chance if is_chosen else 0.0
         credit -= 1.0 if is_chosen else 0.0
         count += 1 if is_chosen else 0
+    counts[work.item] = count
+
+
+@kernel(grain=128)
+def merge(
+    work: Work,
+    starts: Ints,
+    chosen: Ints,
+    weights: Floats,
+    boosts: Floats,
+    points: Floats,
+    scales: Floats,
+    quantum: float,
+    new_boosts: Floats,
+    shifts: Floats,
+    counts: Ints,
+) -> None:
+    before, band, count, leader = 0.0, -1.0, 0, 0
+    summed = x = y = z = 0.0
+    for slot in range(starts[work.item], starts[work.item + 1]):
+        sample = chosen[slot]
+        share, point = weights[sample] * boosts[sample], read_vector(points, sample)
+        last = read_vector(points, chosen[max(slot - 1, 0)])
+        a, b, c = (point[0] - last[0]) * scales[0], (point[1] - last[1]) * scales[1], (point[2] - last[2]) * scales[2]
+        own_band = round_down((before + 0.5 * share) / quantum)
+        if own_band != band or a * a + b * b + c * c > 1.0:
+            band, count, leader = own_band, count + 1, sample
+            summed = x = y = z = 0.0
+        before, summed = before + share, summed + share
+        x, y, z, at = x + share * point[0], y + share * point[1], z + share * point[2], 3 * leader
+        new_boosts[leader] = summed / weights[leader]
+        shifts[at], shifts[at + 1], shifts[at + 2] = (
+            x / summed - points[at],
+            y / summed - points[at + 1],
+            z / summed - points[at + 2],
+        )
     counts[work.item] = count
 
 

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from tensorf_ns.ops.composite import blend, choose, median_distance, weigh
+from tensorf_ns.ops.composite import blend, choose, median_distance, merge, weigh
 from tensorf_ns.ops.march import Samples, starts_from_counts
 from tests.backends import FUSED, assert_matches_definition, run_on, with_slopes
 
@@ -51,3 +51,21 @@ def test_fog_shades_few_samples_and_every_one_in_turn():
     choice = run_on(FUSED, compute)
     assert choice.starts.diff().tolist() == [5] * 10
     torch.testing.assert_close(choice.boosts.view(10, 50).mean(0).cpu(), torch.ones(50))
+
+
+@pytest.mark.parametrize("counts", [[], [0], [0, 1, 30, 0, 9]])
+def test_merged_samples_keep_their_rays_weight_and_centre(counts):
+    def compute():
+        samples = samples_of(counts)
+        points = samples.points = (0.01 * samples.points + 0.1 * (torch.rand(sum(counts), 1) < 0.1)).cumsum(0)
+        weights, opacities, _ = weigh(0.2 * torch.rand(len(points)), samples)
+        choice = choose(weights, opacities, samples, torch.full_like(opacities, 0.5), 0.02)
+        merged, shifts = merge(weights, samples, choice, 0.2, torch.full((3,), 20.0))
+        torch.testing.assert_close(
+            blend(weights, points[merged.indices] + shifts, samples, merged),
+            blend(weights, points[choice.indices], samples, choice),
+        )
+        assert len(merged.indices) <= 0.7 * len(choice.indices) and (shifts.abs() < 0.1).all()
+        return merged.starts, merged.indices, merged.boosts, shifts
+
+    assert_matches_definition(compute)
