@@ -124,6 +124,8 @@ class Peer:
 
     method: str
     beside: str
+    times: int = 1
+    """It gets that time so many times over."""
 
 
 @dataclass(frozen=True)
@@ -268,6 +270,7 @@ CASES: dict[str, Case] = {
     **{f"sweep-mpi-{scene}": Sweep(scene, "mpi-fast", None) for scene in ("tiny", "12-megapixels")},
     "lego-tensorf": Peer("tensorf", beside="lego-4min"),
     "lego-tensorf-equal-time": Peer("tensorf", beside="lego"),
+    "lego-tensorf-tenfold-time": Peer("tensorf", beside="lego", times=10),
     "fox-nerfacto": Peer("nerfacto", beside="fox"),
     "fern-nerfacto": Peer("nerfacto", beside="fern"),
     "horns-nerfacto": Peer("nerfacto", beside="horns"),

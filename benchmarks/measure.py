@@ -174,7 +174,7 @@ class Bench:
 
     def _peer(self, case: Peer, folder: Path) -> Figures:
         ours = _training_case(case.beside)
-        seconds = self.results.get(case.beside, {}).get("seconds", self._budget(60 * ours.minutes))
+        seconds = case.times * self.results.get(case.beside, {}).get("seconds", self._budget(60 * ours.minutes))
         figures = _run_peer(folder, case.method, self.data / ours.scene, "--deadline", time.time() + seconds)
         note = (
             f"{figures['steps']} steps; PSNR on 1 in {figures['pixel_stride']} rows and columns of the held-out views; "

@@ -250,6 +250,8 @@ class FastTrainer(Trainer):
             self.save_checkpoint(self.step)
             self._keep_checkpoints(1)
         if self.finished:
+            if self.device != "cpu":
+                say(f"PyTorch took at most {torch.cuda.max_memory_reserved() / 1e9:.1f} GB of GPU memory")
             super()._after_train()
             say(f"Score it with: {shlex.join(['ns-eval', '--load-config', str(self.base_dir / 'config.yml')])}")
             return
