@@ -23,5 +23,5 @@ if env/bin/pip freeze | grep -vxFf - before.txt; then
 fi
 
 chmod -R a-w env
-git -C "$checkout" archive HEAD tests benchmarks pyproject.toml | tar -x
+git -C "$checkout" archive HEAD tests benchmarks docs pyproject.toml | tar -x
 env/bin/pytest

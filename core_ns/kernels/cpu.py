@@ -1,6 +1,7 @@
 """Runs kernel bodies on CPU threads."""
 
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,7 +24,9 @@ _pool_lock = threading.Lock()
 
 # Starting Numba's pool resets the OpenMP thread count, which it shares with PyTorch.
 _torch_threads = torch.get_num_threads()
-numba.get_num_threads()
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "The TBB threading layer")  # Open3D brings an old TBB, and any other pool will do
+    numba.get_num_threads()
 torch.set_num_threads(_torch_threads)
 
 # Each kernel gets copies of the next two functions, in which these names are its own.

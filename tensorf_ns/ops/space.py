@@ -85,7 +85,7 @@ class Space:
             norm = q.abs().amax(-1, keepdim=True).clamp(min=1)
             q = q / norm * (1 + self.shell * (1 - 1 / norm))
         elif self.kind == FORWARD:
-            q = (q - q.new_tensor([0, 0, 2])) / q[..., 2:].clamp(min=1e-6)
+            q = (q - torch.tensor([0, 0, 2], device=values.device)) / q[..., 2:].clamp(min=1e-6)
         return (q - lower) / (upper - lower)
 
     def pull_back(self, points: Tensor, slopes: Tensor) -> Tensor:

@@ -10,13 +10,13 @@ def train_on_two(folder, stop_at, *flags):
     """In spawned processes that are handed the config, as ns-train starts them."""
     folder.mkdir()
     config = parse_config("tensorf-camp", folder, "--timestamp", "now", "--machine.device-type", "cpu", *flags)
-    processes = torch.multiprocessing.spawn(train_rank, (config, stop_at), nprocs=2, join=False).processes
+    group = torch.multiprocessing.spawn(train_rank, (config, stop_at), nprocs=2, join=False)
     try:
-        for process in processes:
+        for process in group.processes:
             process.join(PATIENCE_SECONDS)
-        assert [process.exitcode for process in processes] == [0, 0]
+        assert [process.exitcode for process in group.processes] == [0, 0]
     finally:
-        for process in processes:
+        for process in group.processes:
             process.kill()
     first, second = (torch.load(folder / f"rank-{rank}.pt") for rank in range(2))
     for name, value in first.items():

@@ -79,6 +79,8 @@ def test_lpips_is_an_option_and_equals_torchmetrics(random_backbone, monkeypatch
 
 
 def test_lpips_says_what_it_lacks(fresh_lpips, monkeypatch):
+    pytest.importorskip("huggingface_hub")
+
     def offline(*_):
         raise OSError("no network")
 
