@@ -11,6 +11,7 @@ from nerfstudio.models.base_model import Model
 from torch import Tensor, nn
 
 from camp_ns.optimizer import CampOptimizer
+from core_ns.optimizers import FastOptimizers
 
 
 class CampModel(Model):
@@ -29,10 +30,10 @@ class CampModel(Model):
         return groups
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
-        assert attributes.trainer is not None and attributes.optimizers is not None
+        assert attributes.trainer is not None and isinstance(attributes.optimizers, FastOptimizers)
         planned_steps = attributes.trainer.config.max_num_iterations
         adam, cameras = attributes.optimizers.optimizers["camera_opt"], self.camera_optimizer
-        adam.register_step_post_hook(lambda *_: cameras.after_step(adam.param_groups[0]["lr"]))
+        attributes.optimizers.after_step.append(lambda: cameras.after_step(adam.param_groups[0]["lr"]))
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
         blur = TrainingCallback([before], lambda step: cameras.before_step(step / planned_steps))
         return [*super().get_training_callbacks(attributes), blur]

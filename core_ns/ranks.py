@@ -44,8 +44,8 @@ def highest(number: int, device: torch.device | str) -> int:
     return int(numbers)
 
 
-def average_gradients(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """A hook before an optimizer's step. Our kernels write gradients in place, where DDP would not see them."""
+def average_gradients(optimizer: torch.optim.Optimizer) -> None:
+    """Our kernels write gradients in place, where DDP would not see them."""
     for group in optimizer.param_groups:
         for gradient in (parameter.grad for parameter in group["params"] if parameter.grad is not None):
             distributed.all_reduce(gradient)

@@ -26,6 +26,7 @@ from core_ns.config import FastTrainerConfig
 from core_ns.errors import UserError
 from core_ns.interrupts import StopRequest
 from core_ns.kernels.launch import describe_backend
+from core_ns.optimizers import FastOptimizers
 from core_ns.pipeline import DIVERGENCE_ADVICE, FastPipeline
 from core_ns.progress import TrainingProgress, say
 from core_ns.resume import describe_run, settle_config
@@ -120,9 +121,7 @@ class FastTrainer(Trainer):
         for group in groups.values():
             if isinstance(group["scheduler"], CosineScheduleConfig):
                 group["scheduler"] = replace(group["scheduler"], planned_steps=self.config.max_num_iterations)
-        optimizers = Optimizers(groups, self.pipeline.get_param_groups())
-        for optimizer in optimizers.optimizers.values() if ranks.is_shared() else ():
-            optimizer.register_step_pre_hook(ranks.average_gradients)
+        optimizers = FastOptimizers(groups, self.pipeline.get_param_groups())
         if self._resumed is not None:
             self._restore(self._resumed, optimizers)
             self._resumed = None

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from core_ns.datamanager import FastDataManager
 from core_ns.memory import require_memory
+from core_ns.optimizers import FastOptimizers
 from core_ns.pipeline import FastPipeline
 from core_ns.progress import say
 from tensorf_ns.config import TensoRFPipelineConfig
@@ -51,12 +52,12 @@ class TensoRFPipeline(FastPipeline):
             model.background.copy_(colour)
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
-        assert attributes.trainer is not None and attributes.optimizers is not None
+        assert attributes.trainer is not None and isinstance(attributes.optimizers, FastOptimizers)
         planned_steps = attributes.trainer.config.max_num_iterations
         growth = Growth(self.config.model, self.model.recipe.resolution, planned_steps)
-        trainer, table_adam = attributes.trainer, attributes.optimizers.optimizers["factors"]
-        table_adam.momentum = self.model.recipe.momentum
-        table_adam.register_step_pre_hook(lambda *_: self._penalize(trainer.step))
+        trainer, optimizers = attributes.trainer, attributes.optimizers
+        optimizers.optimizers["factors"].momentum = self.model.recipe.momentum
+        optimizers.before_step.append(lambda: self._penalize(trainer.step))
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
 
         def prepare(step: int) -> None:

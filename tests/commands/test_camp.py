@@ -190,6 +190,6 @@ def test_nerfacto_camp_trains_offline_moves_its_cameras_and_is_scored(tmp_path):
     brief = ("--pipeline.datamanager.train-num-rays-per-batch", 64, "--max-num-iterations", 4)
     run = train("nerfacto-camp", tmp_path / "outputs", "--data", capture, *small, *brief)
     assert not [name for name in model_tensors(run) if "lpips" in name]
-    assert model_tensors(run)["_model.camera_optimizer.latents"].abs().max() > 0
+    assert 0 < model_tensors(run)["_model.camera_optimizer.latents"].abs().max() < 2e-4  # far below Adam's own step
     scores = evaluate(run)
     assert scores["psnr_refined"] > scores["psnr"] - 0.1
