@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 from unittest import mock
 
+import torch
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.models.nerfacto import NerfactoModel
 from torch import Tensor
@@ -30,6 +31,10 @@ class NerfactoCampModel(CampModel, NerfactoModel):
         finally:
             if not self.training:
                 self.proposal_sampler._steps_since_update = waited
+
+    def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
+        """On white, nerfacto would call every ray opaque, and exporters would take the background for a surface."""
+        return torch.cat([outputs[output_name], outputs["accumulation"]], -1)
 
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]

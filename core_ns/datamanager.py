@@ -36,7 +36,7 @@ VIEW_INDEX = "training_view"
 class FastDataManagerConfig(VanillaDataManagerConfig):
     """The capture, and how pixels are drawn from it."""
 
-    _target: type = field(default_factory=lambda: FastDataManager)
+    _target: type = field(default_factory=lambda: FastDataManager)  # not deferred: ns-render patches this class
     dataparser: AnnotatedDataParserUnion = field(default_factory=CaptureDataParserConfig)
     """Reads the capture."""
     downscale_factor: float | None = None

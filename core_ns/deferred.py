@@ -15,5 +15,8 @@ class Deferred:
     def __init__(self, name: str) -> None:
         self.name = name
 
+    def __repr__(self) -> str:
+        return self.name
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return pkgutil.resolve_name(self.name)(*args, **kwargs)

@@ -20,6 +20,7 @@ from core_ns.capture.rig import Rig, some_views
 from core_ns.errors import UserError, nothing_to_export
 from core_ns.kernels.fusion import fuse_depths
 from core_ns.kernels.launch import compile_kernels
+from core_ns.lazy import render_in_chunks
 from core_ns.pipeline import FastPipeline
 from core_ns.rays import frame_rays
 from core_ns.texturing import surface_colours
@@ -59,12 +60,10 @@ def _pinholes(cameras: Cameras, downscale_factor: int) -> Cameras:
 
 
 def _depth(pipeline: FastPipeline, camera: Cameras, name: str) -> Tensor:
-    rays, count = frame_rays(camera).flatten(), pipeline.model.config.eval_num_rays_per_chunk
     try:
-        parts = [pipeline.model(rays[start : start + count])[name] for start in range(0, len(rays), count)]
+        return render_in_chunks(pipeline.model, frame_rays(camera), name)[name][..., 0]
     except KeyError:
         raise UserError(f"The model has no output called {name}. Leave out --depth-output-name.") from None
-    return torch.cat(parts).view(int(camera.height), -1)
 
 
 def _fused(cameras: Cameras, depths: Tensor, corners: Tensor, counts: Tensor) -> tuple[Mesh, float]:

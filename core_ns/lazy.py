@@ -4,6 +4,9 @@ from collections import UserDict
 from typing import Any
 
 import torch
+from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.models.base_model import Model
+from torch import Tensor
 
 
 class LazyOutputs(UserDict[str, Any]):
@@ -18,3 +21,16 @@ class LazyOutputs(UserDict[str, Any]):
             with torch.set_grad_enabled(self._has_gradients):
                 self.data[name] = value()
         return self.data[name]
+
+    def keys(self) -> Any:
+        """nerfstudio prints these, and the inherited view would print the values too."""
+        return self.data.keys()
+
+
+def render_in_chunks(model: Model, rays: RayBundle, *names: str) -> dict[str, Tensor]:
+    """Only these outputs [..., C] of `rays` [...], where nerfstudio's own loop would read them all."""
+    flat, count = rays.flatten(), model.config.eval_num_rays_per_chunk
+    chunks = (model(flat[start : start + count].to(model.device)) for start in range(0, len(flat), count))
+    columns = zip(*([outputs[name] for name in names] for outputs in chunks), strict=True)
+    pictures = (torch.cat(parts).to(rays.origins).view(*rays.shape, -1) for parts in columns)
+    return dict(zip(names, pictures, strict=True))

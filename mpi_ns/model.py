@@ -13,6 +13,7 @@ from nerfstudio.models.base_model import Model
 from torch import Tensor, nn
 
 from core_ns.kernels.directions import FISHEYE
+from core_ns.lazy import LazyOutputs
 from core_ns.metrics import psnr, score_view
 from core_ns.rays import frame_rays
 from mpi_ns.config import MPIModelConfig
@@ -79,24 +80,27 @@ class MPIModel(Model):
         return {name: values.view(*rays.shape, -1) for name, values in outputs.items()}
 
     @torch.no_grad()
-    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:  # type: ignore[override]
+    def get_outputs(self, ray_bundle: RayBundle) -> Any:  # type: ignore[override]
         """Exporters come this way, and also get `normals` and `surface`: the opacity of what has a place."""
         origins, directions, bounds = _flat(ray_bundle)
         outputs, place = self._render(origins, directions, bounds), self.field.placement
-        points = outputs["depth"] * directions
-        sides = []
-        for axis in directions.new_tensor(place.pose)[:, :2].T:
-            beside = directions + _NORMAL_REACH / place.focal * axis
-            sides.append(self._render(origins, beside)["depth"] * beside - points)
-        normals = nn.functional.normalize(sides[0].cross(sides[1], dim=1), dim=1, eps=1e-30)
-
         far_places, parallax, starts, headings = lines(self.field.to_planes, origins, directions)
         nearness = 1 / (starts + outputs["depth"][:, 0] * headings)
         is_inside = (far_places + parallax * nearness[:, None] - 0.5).abs().amax(1) < 0.5
-        # Views that the fit left out would find points where the planes are only guesses.
-        is_inside &= (origins - origins.new_tensor(place.pose)[:, 3]).norm(dim=1) <= 1.01 * place.reach
+        if bounds is None:  # views that the fit left out would find points where the planes are only guesses
+            is_inside &= (origins - origins.new_tensor(place.pose)[:, 3]).norm(dim=1) <= 1.01 * place.reach
         surface = outputs["accumulation"] * (is_inside & (nearness > 1.01 * _LEAST_NEARNESS))[:, None]
-        return outputs | {"normals": (normals.nan_to_num(0.0) / 2 + 0.5).clamp(0, 1), "surface": surface}
+        return LazyOutputs(
+            outputs, surface=surface, normals=lambda: self._normals(origins, directions, outputs["depth"])
+        )
+
+    def _normals(self, origins: Tensor, directions: Tensor, depths: Tensor) -> Tensor:
+        place, sides = self.field.placement, []
+        for axis in directions.new_tensor(place.pose)[:, :2].T:
+            beside = directions + _NORMAL_REACH / place.focal * axis
+            sides.append(self._render(origins, beside)["depth"] * beside - depths * directions)
+        normals = nn.functional.normalize(sides[0].cross(sides[1], dim=1), dim=1, eps=1e-30)
+        return (normals.nan_to_num(0.0) / 2 + 0.5).clamp(0, 1)
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
         return torch.cat([outputs[output_name], outputs.get("surface", outputs["accumulation"])], -1)

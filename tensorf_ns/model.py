@@ -12,7 +12,7 @@ from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model
 from torch import Tensor, nn
 
-from core_ns.lazy import LazyOutputs
+from core_ns.lazy import LazyOutputs, render_in_chunks
 from core_ns.metrics import score_view
 from core_ns.rays import frame_rays
 from tensorf_ns.config import Recipe, TensoRFModelConfig
@@ -53,7 +53,7 @@ class TensoRFModel(Model):
         self.register_buffer("background", torch.ones(3))
         self.progress = 0.0
         """The part of the run that is done."""
-        self._are_normals_read = False
+        self.are_normals_wanted = False
         self.plane_view = PlaneView(density)
         self.register_load_state_dict_post_hook(_restore_occupancy)
 
@@ -107,22 +107,16 @@ class TensoRFModel(Model):
     @torch.no_grad()
     def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> Any:
         """Normals take a pass of their own when first read, and are part of the main pass from then on."""
-        rays, count = camera_ray_bundle.flatten(), self.config.eval_num_rays_per_chunk
-
-        def render(*names: str) -> dict[str, Tensor]:
-            chunks = (self(rays[start : start + count].to(self.device)) for start in range(0, len(rays), count))
-            columns = zip(*([outputs[name] for name in names] for outputs in chunks), strict=True)
-            pictures = (torch.cat(parts).to(rays.origins).view(*camera_ray_bundle.shape, -1) for parts in columns)
-            return dict(zip(names, pictures, strict=True))
+        if self.are_normals_wanted:
+            return render_in_chunks(self, camera_ray_bundle, "rgb", "accumulation", "depth", "normals")
 
         def render_normals() -> Tensor:
-            self._are_normals_read = True
-            return render("normals")["normals"]
+            self.are_normals_wanted = True
+            return render_in_chunks(self, camera_ray_bundle, "normals")["normals"]
 
-        # The viewer reads its pictures after it has handed the field back to the trainer.
-        if self._are_normals_read or self.plane_view.is_shown:
-            return render("rgb", "accumulation", "depth", "normals")
-        return LazyOutputs(render("rgb", "accumulation", "depth"), normals=render_normals)
+        return LazyOutputs(
+            render_in_chunks(self, camera_ray_bundle, "rgb", "accumulation", "depth"), normals=render_normals
+        )
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
@@ -172,7 +166,8 @@ class TensoRFModel(Model):
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        return score_view(outputs, batch, self.config.lpips)
+        metrics, images = score_view(outputs, batch, self.config.lpips)
+        return metrics, images | {"normals": lambda: outputs["normals"]}
 
 
 def _restore_occupancy(model: TensoRFModel, _: Any) -> None:

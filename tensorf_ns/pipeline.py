@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes, TrainingCallbackLocation
@@ -16,6 +16,7 @@ from core_ns.progress import say
 from tensorf_ns.config import TensoRFPipelineConfig
 from tensorf_ns.growth import Growth, first_resolution, require_matter
 from tensorf_ns.model import TensoRFModel
+from tensorf_ns.optimizer import TableAdam
 from tensorf_ns.placement import space_for
 from tensorf_ns.shrinking import content_bounds
 
@@ -56,7 +57,8 @@ class TensoRFPipeline(FastPipeline):
         planned_steps = attributes.trainer.config.max_num_iterations
         growth = Growth(self.config.model, self.model.recipe.resolution, planned_steps)
         trainer, optimizers = attributes.trainer, attributes.optimizers
-        optimizers.optimizers["factors"].momentum = self.model.recipe.momentum
+        cast(TableAdam, optimizers.optimizers["factors"]).momentum = self.model.recipe.momentum
+        self.model.are_normals_wanted = True  # a viewer or a log reads its pictures while training goes on
         optimizers.before_step.append(lambda: self._penalize(trainer.step))
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
 

@@ -19,13 +19,9 @@ class PlaneView(nn.Module):
             "Component", 0, 0, density.layout.rank - 1, step=1, hint="Shown by the output type density_planes"
         )
 
-    @property
-    def is_shown(self) -> bool:
-        return self.component.gui_handle is not None
-
     def pictures(self, height: int, width: int) -> dict[str, Tensor]:
         """The planes across x, y and z side by side: red where positive, blue where negative."""
-        if not self.is_shown:
+        if self.component.gui_handle is None:
             return {}
         planes = self._planes(int(self.component.value))
         picture, room = planes[0].new_full((height, width, 3), 0.2), width // 3

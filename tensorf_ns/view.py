@@ -1,7 +1,6 @@
 """From weighed samples to what a picture shows."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from nerfstudio.cameras.rays import RayBundle
@@ -43,6 +42,8 @@ class View:
     weights: Tensor
     opacities: Tensor
     background: Tensor
+    # Not a cached_property, whose lock the viewer's interrupts could leave taken.
+    _known_shaded: tuple[composite.Choice, Tensor] | None = None
 
     def outputs(self) -> LazyOutputs:
         return LazyOutputs(
@@ -53,41 +54,37 @@ class View:
             surface=self._surface,
         )
 
-    @cached_property
     def _shaded(self) -> tuple[composite.Choice, Tensor]:
         """The samples that are shaded, and the points [M, 3] at which."""
-        weights, samples = self.weights, self.samples
-        choice = composite.choose(
-            weights, self.opacities, samples, torch.full_like(self.opacities, 0.5), _SHADING_WEIGHT
-        )
-        scales = weights.new_tensor(self.field.size) / _MERGED_GAP
-        choice, shifts = composite.merge(weights, samples, choice, _MERGED_WEIGHT, scales)
-        return choice, samples.points.index_select(0, choice.indices) + shifts
+        if self._known_shaded is None:
+            weights, samples, offsets = self.weights, self.samples, torch.full_like(self.opacities, 0.5)
+            choice = composite.choose(weights, self.opacities, samples, offsets, _SHADING_WEIGHT)
+            scales = weights.new_tensor(self.field.size) / _MERGED_GAP
+            choice, shifts = composite.merge(weights, samples, choice, _MERGED_WEIGHT, scales)
+            self._known_shaded = choice, samples.points.index_select(0, choice.indices) + shifts
+        return self._known_shaded
 
-    @cached_property
-    def _past_subject(self) -> Tensor:
-        return self.rays.origins.detach().norm(dim=1) + 2
-
-    @cached_property
-    def _distances(self) -> Tensor:
-        """An empty ray ends past the subject, which tells the TSDF exporter that all it crossed is free."""
+    def _distances(self) -> tuple[Tensor, Tensor]:
+        """To each ray's end, and past the subject. An empty ray ends there, so the fusion takes its path for free."""
+        past_subject = self.rays.origins.detach().norm(dim=1) + 2
         medians = composite.median_distance(self.weights, self.opacities, self.samples)
-        return torch.where(self.opacities > 0.5, medians, self._past_subject)
+        return torch.where(self.opacities > 0.5, medians, past_subject), past_subject
 
     def _rgb(self) -> Tensor:
-        colours = shade(self.field, self.rays.directions, self.samples, self.weights, *self._shaded)
+        colours = shade(self.field, self.rays.directions, self.samples, self.weights, *self._shaded())
         return torch.lerp(self.background, colours, self.opacities[:, None]).clamp(0, 1)
 
     def _depth(self) -> Tensor:
-        return torch.minimum(self._distances, _DEPTH_REACH * self._past_subject)[:, None]
+        ends, past_subject = self._distances()
+        return torch.minimum(ends, _DEPTH_REACH * past_subject)[:, None]
 
     @torch.no_grad()
     def _normals(self) -> Tensor:
         field, rays, samples = self.field, self.rays, self.samples
         if field.space.kind == FORWARD:
-            normals = field.broad_normals(rays.origins + self._distances[:, None] * rays.directions)
+            normals = field.broad_normals(rays.origins + self._distances()[0][:, None] * rays.directions)
         else:
-            choice, points = self._shaded
+            choice, points = self._shaded()
             owners, distances = (each.index_select(0, choice.indices) for each in (samples.rays, samples.distances))
             normals = field.normals(points, world_points(rays.origins, rays.directions, owners, distances))
             normals = torch.nn.functional.normalize(composite.blend(self.weights, normals, samples, choice), dim=1)
@@ -96,7 +93,8 @@ class View:
     @torch.no_grad()
     def _surface(self) -> Tensor:
         """The opacity of what has a place."""
-        surface, samples = self.opacities * (self._distances < _SURFACE_REACH * self._past_subject), self.samples
+        ends, past_subject = self._distances()
+        surface, samples = self.opacities * (ends < _SURFACE_REACH * past_subject), self.samples
         if self.field.space.has_backdrop:
             surface = surface.scatter_add(
                 0, samples.rays, -self.weights * (samples.features == BACKDROP_FEATURE)

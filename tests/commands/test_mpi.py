@@ -10,7 +10,7 @@ import pytest
 import torch
 import trimesh
 from nerfstudio.data.scene_box import OrientedBox
-from nerfstudio.scripts.exporter import ExportPointCloud
+from nerfstudio.scripts.exporter import ExportPointCloud, ExportTSDFMesh
 from nerfstudio.scripts.render import DatasetRender, SpiralRender
 from PIL import Image
 
@@ -292,6 +292,9 @@ def test_renders_and_a_point_cloud(planes_run, tmp_path):
         to_input_frame(open_run(config).datamanager.train_dataparser_outputs).numpy()
     )
     assert np.median(np.abs(DemoScene("forward").signed_distance(cloud.vertices))) < 0.15
+    ExportTSDFMesh(config, tmp_path, resolution=32, texture_method="tsdf").main()
+    colours = trimesh.load_mesh(tmp_path / "tsdf_mesh.ply").visual.vertex_colors[:, :3]
+    assert (np.ptp(colours, axis=1) > 10).mean() > 0.3  # not the grey of a vertex that found nothing
 
 
 def test_with_no_data_the_viewer_shows_the_demo_scene_live(tmp_path):

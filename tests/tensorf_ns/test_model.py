@@ -70,7 +70,7 @@ def test_a_picture_gets_its_normals_only_once_they_are_read(monkeypatch):
     expected, normals = dict(model(rays)), mock.Mock(wraps=model.field.normals)
     monkeypatch.setattr(model.field, "normals", normals)
     picture = model.get_outputs_for_camera_ray_bundle(rays.reshape((4, 5)))
-    assert "normals" in picture and not normals.called
+    assert "normals" in picture and "tensor" not in str(picture.keys()) and not normals.called
     for outputs in (picture, model.get_outputs_for_camera_ray_bundle(rays.reshape((4, 5)))):
         for name, values in outputs.items():
             torch.testing.assert_close(values, expected[name].view(4, 5, -1))
