@@ -77,7 +77,7 @@ class StepCost:
     scene: str
     percent: float
     steps: int = 400
-    repeats: int = 2
+    repeats: int = 4
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ _REACHES = (1, 1), (2, 3), (2, 9)
 inward, since farther out it could start behind another surface."""
 _ENOUGH_OPACITY = 0.5
 _SUBPIXEL_BITS = 4
+_FACES_PER_PIECE = 2000
+"""xatlas takes time by the square of a chart's size, and flat ground makes one of a whole mesh."""
 
 
 @torch.no_grad()
@@ -52,6 +54,30 @@ def _colours(model: Model, points: Tensor, directions: Tensor, reach: float) -> 
     return colours
 
 
+def _pieces(centres: np.ndarray, members: np.ndarray) -> list[np.ndarray]:
+    """Halves the faces `members`, whose `centres` are given, along their longest side until they are few."""
+    if len(members) <= _FACES_PER_PIECE:
+        return [members]
+    order = centres[members, np.ptp(centres[members], axis=0).argmax()].argsort()
+    return [piece for half in np.array_split(members[order], 2) for piece in _pieces(centres, half)]
+
+
+def _chart(vertices: np.ndarray, faces: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Each face's texture coordinates [F, 3, 2]."""
+    import xatlas  # nerfstudio's exporters need it anyway
+
+    atlas, pieces = xatlas.Atlas(), _pieces(vertices[faces].mean(1), np.arange(len(faces)))
+    for piece in pieces:
+        used, corners = np.unique(faces[piece], return_inverse=True)
+        atlas.add_mesh(vertices[used], corners.reshape(-1, 3), normals[used])
+    atlas.generate()
+    triangles = np.empty((len(faces), 3, 2), np.float32)
+    for number, piece in enumerate(pieces):
+        _, corners, places = atlas[number]
+        triangles[piece] = places[corners]
+    return triangles
+
+
 class Texturer:
     """Stands in for the rasteriser and the model of nerfstudio's texture exporter."""
 
@@ -66,11 +92,8 @@ class Texturer:
         self, vertices: Tensor, faces: Tensor, normals: Tensor, num_pixels_per_side: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Each face's texture coordinates [F, 3, 2], and each texel's point and inward direction [side, side, 3]."""
-        import xatlas  # nerfstudio's exporters need it anyway
-
         side = num_pixels_per_side
-        _, corners, places = xatlas.parametrize(*(each.numpy(force=True) for each in (vertices, faces, normals)))
-        triangles = places[corners]
+        triangles = _chart(*(each.numpy(force=True) for each in (vertices, faces, normals)))
         owners = np.full((side, side), -1, np.int32)
         for face, triangle in enumerate(((triangles * side - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)):
             cv2.fillConvexPoly(owners, triangle, (face,), shift=_SUBPIXEL_BITS)
