@@ -162,9 +162,8 @@ class CampOptimizer(CameraOptimizer):
         """Tempers the step that Adam has just taken at this `rate`, and holds the frame."""
         # Adam steps at its full rate however little is wrong, which would shake good cameras and blur the field.
         lengths = self._shared(self._latents_before).norm(dim=1, keepdim=True)
-        rates = (_STEP_SHARE * (lengths.maximum(lengths.median()) + _LEAST_LENGTH)).clamp(
-            max=0 if self._is_held else rate
-        )
+        limit = 0 if self._is_held else rate
+        rates = (_STEP_SHARE * (lengths.maximum(lengths.median()) + _LEAST_LENGTH)).clamp(max=limit)
         self.latents.copy_(self._latents_before.lerp(self.latents, rates / max(rate, 1e-30)))
         # Cameras and field can bend together at no cost to the training views, and so part from the held-out ones.
         pulls = rates * self.config.anchoring / (1 + (lengths / _ANCHOR_REACH).square())

@@ -18,7 +18,7 @@ inward, since farther out it could start behind another surface."""
 _ENOUGH_OPACITY = 0.5
 _SUBPIXEL_BITS = 4
 _FACES_PER_PIECE = 2000
-"""xatlas takes time by the square of a chart's size, and flat ground makes one of a whole mesh."""
+"""xatlas can take most of a minute over a whole mesh with flat ground in it, and a second over its pieces."""
 
 
 @torch.no_grad()

@@ -21,7 +21,7 @@ _SURFACE_REACH = 2
 _SHADING_WEIGHT = 0.02
 """Pictures shade lighter samples than training does, since nothing averages out their noise."""
 _MERGED_WEIGHT, _MERGED_GAP = 0.2, 3
-"""Samples within so many voxels of the next share one colour, up to this weight. That halves the work for 0.01 dB."""
+"""Samples within so many voxels of the next share one colour, up to this weight. It halves the work for 0.02 dB."""
 
 
 def shade(

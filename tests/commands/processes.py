@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 import time
@@ -49,11 +50,16 @@ class Command:
 
 @contextmanager
 def started(folder: Path, name: str, *arguments: object) -> Iterator[Command]:
-    """Start a command in `folder`, and kill it if it outlives the block."""
+    """Start a command in `folder`, without pymeshlab, and kill it if it outlives the block."""
     log = folder / f"{name}.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [tool(name), *map(str, arguments)], cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            [tool(name), *map(str, arguments)],
+            cwd=folder,
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).with_name("missing"))},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
         )
     try:
         yield Command(process, log)
