@@ -90,8 +90,8 @@ class Bench:
                 budgets = {name: seconds and self._budget(seconds) for name, seconds in targets.items()}
                 return time_start(case.method, self.data / case.scene, folder) | as_targets(budgets)
             case Sweep():
-                self._warm_up(case.method, scene := self._scene(case.scene), folder)
-                return run_sweep(case, scene, folder)
+                self._warm_up(case.method, capture := self._scene(case.scene), folder)
+                return run_sweep(case, capture, folder)
 
     def _budget(self, seconds: float) -> float:
         return seconds * self.stock_step_seconds / REFERENCE_STEP_SECONDS

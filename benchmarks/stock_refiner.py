@@ -14,8 +14,9 @@ from nerfstudio.plugins.types import MethodSpecification
 from torch import Tensor, nn
 
 from camp_ns.config import CampOptimizerConfig
-from camp_ns.method import TensoRFCampModel, TensoRFCampModelConfig, tensorf_camp
+from camp_ns.method import TensoRFCampModelConfig, tensorf_camp
 from camp_ns.optimizer import CampOptimizer
+from camp_ns.tensorf import TensoRFCampModel
 from core_ns.kernels.directions import LENS
 from core_ns.schedules import GeometricScheduleConfig
 

@@ -2,11 +2,14 @@
 
 import pkgutil
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tyro
 
-Target = tyro.conf.Suppress[Callable[..., Any]]
+if TYPE_CHECKING:
+    Target = Any  # nerfstudio declares `_target` a class, but only calls it
+else:
+    Target = tyro.conf.Suppress[Callable[..., Any]]  # given Any, tyro would make flags of the name
 
 
 class Deferred:
