@@ -65,7 +65,7 @@ class View:
         return self._known_shaded
 
     def _distances(self) -> tuple[Tensor, Tensor]:
-        """To each ray's end, and past the subject. An empty ray ends there, so the fusion takes its path for free."""
+        """To each ray's end, and past the subject. An empty ray ends there, so the fusion sees only air along it."""
         past_subject = self.rays.origins.detach().norm(dim=1) + 2
         medians = composite.median_distance(self.weights, self.opacities, self.samples)
         return torch.where(self.opacities > 0.5, medians, past_subject), past_subject
