@@ -1,4 +1,4 @@
-"""Spoils a capture's training cameras as the CamP paper does, and measures how far cameras are from the truth."""
+"""Perturbs a capture's training cameras as the CamP paper does, and measures how far cameras are from the truth."""
 
 from __future__ import annotations
 

@@ -12,11 +12,11 @@ REFERENCE_STEP_SECONDS = 2.26
 OP_TESTS = (
     "tests/tensorf_ns/ops",
     "tests/mpi_ns/test_ops.py",
-    "tests/core_ns/kernels/test_adam.py",
-    "tests/core_ns/kernels/test_fusion.py",
-    "tests/core_ns/test_rays.py",
+    "tests/core_ns/training/test_sparse_adam.py",
+    "tests/core_ns/export/test_fusion.py",
+    "tests/core_ns/cameras/test_rays.py",
 )
-"""They run on the card if there is one."""
+"""They run on the GPU if there is one."""
 DEMO = "demo"
 """The generated scene, whose exact surface is known."""
 
@@ -55,7 +55,7 @@ class Training:
 
 @dataclass(frozen=True)
 class Refinement:
-    """ns-train on a capture with spoilt training cameras, then ns-eval and ns-camp cameras."""
+    """ns-train on a capture with perturbed training cameras, then ns-eval and ns-camp cameras."""
 
     scene: str
     minutes: float
@@ -198,7 +198,7 @@ _CAMP = "--pipeline.model.camera-optimizer"
 
 
 def _noisy(scene: str) -> dict[str, Case]:
-    """CamP on a spoilt Blender scene, beside nerfstudio's refiner and beside itself without the preconditioner."""
+    """CamP on a perturbed Blender scene, beside nerfstudio's refiner and beside itself without the preconditioner."""
     short = Refinement(scene, 4, BLENDER_NOISE, steps=_SHORT, is_scored=False)
     plain = f"{_CAMP}.preconditioner", "none", "--optimizers.camera-opt.optimizer.lr"
     return {

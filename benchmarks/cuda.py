@@ -1,4 +1,4 @@
-"""Checks every CUDA op against its definition, and then times the methods on the card. It needs no network."""
+"""Checks every CUDA op against its definition, and then times the methods on the GPU. It needs no network."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ from benchmarks.cases import OP_TESTS, REFERENCE_STEP_SECONDS
 from benchmarks.commands import FIRST_STEP
 from benchmarks.process import last_number
 
-_CHECK_CARD = """
+_CHECK_GPU = """
 import sys, torch
 from core_ns.kernels.launch import backend_for, describe_backend
 torch.cuda.is_available() or sys.exit("PyTorch finds no usable CUDA device.")
@@ -23,7 +23,7 @@ sys.exit(backend_for(torch.device("cuda")) != "cuda")
 
 def main(data: Path, output_dir: Path = Path("outputs/benchmarks-cuda")) -> None:
     """Run it in the checkout, with lego and fern in `data`."""
-    for arguments in (["-c", _CHECK_CARD], ["-m", "pytest", "-q", *OP_TESTS]):
+    for arguments in (["-c", _CHECK_GPU], ["-m", "pytest", "-q", *OP_TESTS]):
         if status := subprocess.call([sys.executable, *arguments]):
             sys.exit(status)
     cases = "lego", "render", "lego-exact", "fern-mpi", "lego-tensorf-equal-time", "lego-tensorf-tenfold-time"

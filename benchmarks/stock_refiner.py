@@ -17,7 +17,7 @@ from camp_ns.config import CampOptimizerConfig
 from camp_ns.method import TensoRFCampModelConfig, tensorf_camp
 from camp_ns.optimizer import CampOptimizer
 from camp_ns.tensorf import TensoRFCampModel
-from core_ns.kernels.directions import LENS
+from core_ns.cameras.ray_kernels import LENS
 from core_ns.schedules import GeometricScheduleConfig
 
 

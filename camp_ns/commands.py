@@ -12,7 +12,7 @@ def cameras(load_config: Path, output_dir: Path) -> None:
         load_config: The config.yml of a run of tensorf-camp or nerfacto-camp.
         output_dir: Where transforms.json, seed_points.ply and camera_changes.png go.
     """
-    from camp_ns.export import export_cameras  # so that --help need not wait for nerfstudio
+    from camp_ns.export.cameras import export_cameras  # so that --help need not wait for nerfstudio
 
     export_cameras(load_config, output_dir)
 

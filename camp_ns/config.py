@@ -8,13 +8,13 @@ from typing import Any, Literal
 import tyro
 from nerfstudio.cameras.camera_optimizers import CameraOptimizerConfig
 
-from camp_ns.lenses import Sharing
-from camp_ns.parameterisations import Parameterisation
-from camp_ns.preconditioner import Preconditioning
+from camp_ns.geometry.lenses import Sharing
+from camp_ns.geometry.parameterisations import Parameterisation
+from camp_ns.geometry.preconditioner import Preconditioning
 from core_ns.config import FastPipelineConfig
 from core_ns.datamanager import FastDataManagerConfig
 from core_ns.deferred import Deferred, Target
-from core_ns.ranges import within
+from core_ns.runs.ranges import within
 from core_ns.schedules import AdamConfig, GeometricScheduleConfig
 
 

@@ -11,7 +11,7 @@ from nerfstudio.models.base_model import Model
 from torch import Tensor, nn
 
 from camp_ns.optimizer import CampOptimizer
-from core_ns.optimizers import FastOptimizers
+from core_ns.training.optimizers import FastOptimizers
 
 
 class CampModel(Model):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from camp_ns.model import CampModel
 from camp_ns.optimizer import CampOptimizer
-from core_ns.metrics import score_view
+from core_ns.viewing.metrics import score_view
 
 
 class NerfactoCampModel(CampModel, NerfactoModel):

@@ -8,9 +8,9 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor, nn
 
-from camp_ns import frustum, gauge, lenses
 from camp_ns.config import CampOptimizerConfig
-from camp_ns.parameterisations import (
+from camp_ns.geometry import frustum, gauge, lenses
+from camp_ns.geometry.parameterisations import (
     FOCAL,
     POSE_SIZE,
     PRINCIPAL_POINT,
@@ -21,11 +21,11 @@ from camp_ns.parameterisations import (
     pose_deltas,
     split_poses,
 )
-from camp_ns.preconditioner import pixel_covariances, preconditioners
+from camp_ns.geometry.preconditioner import pixel_covariances, preconditioners
+from core_ns.cameras.ray_kernels import EQUIRECTANGULAR, LENS, TYPE
+from core_ns.cameras.rays import PixelRays
 from core_ns.datamanager import VIEW_INDEX
 from core_ns.errors import UserError
-from core_ns.kernels.directions import EQUIRECTANGULAR, LENS, TYPE
-from core_ns.rays import PixelRays
 
 _STEP_SHARE, _LEAST_LENGTH = 0.05, 2e-4
 """A camera's step is at most this share of its correction so far, or of the usual one, plus so many image sides."""

@@ -12,12 +12,12 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor
 
-from camp_ns.fitting import CameraFit
-from camp_ns.frustum import pivot_depths
+from camp_ns.geometry.fitting import CameraFit
+from camp_ns.geometry.frustum import pivot_depths
 from camp_ns.model import CampModel
+from core_ns.cameras.rays import PixelRays
 from core_ns.datamanager import FastDataManager
 from core_ns.pipeline import FastPipeline
-from core_ns.rays import PixelRays
 
 _SCORES = ("psnr", "ssim", "lpips")
 

@@ -12,7 +12,7 @@ from nerfstudio.pipelines.base_pipeline import VanillaPipelineConfig
 
 from core_ns.deferred import Deferred, Target
 from core_ns.errors import UserError
-from core_ns.ranges import check_ranges
+from core_ns.runs.ranges import check_ranges
 
 
 @dataclass
@@ -68,7 +68,7 @@ class FastTrainerConfig(TrainerConfig):
                 raise UserError(f"{self.method_name} trains on one device: leave out the --machine.num-* flags.")
             if not 1 <= self.machine.num_devices <= torch.cuda.device_count():
                 raise UserError(
-                    f"nerfstudio shares a run only between CUDA cards, and PyTorch finds {torch.cuda.device_count()} "
+                    f"nerfstudio shares a run only between CUDA GPUs, and PyTorch finds {torch.cuda.device_count()} "
                     "here. Lower or leave out --machine.num-devices."
                 )
         if self.machine.device_type == "cuda" and not torch.cuda.is_available():

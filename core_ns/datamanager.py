@@ -18,15 +18,15 @@ from nerfstudio.data.pixel_samplers import PixelSamplerConfig
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
 from numpy.typing import NDArray
 
-from core_ns.checkpoint import require_entries
+from core_ns.cameras.rays import PixelRays
+from core_ns.data.dataset import CaptureDataset, check_dataset
+from core_ns.data.pixels import ErrorSampler, PixelStore
 from core_ns.dataparser import CaptureDataParserConfig
-from core_ns.dataset import CaptureDataset, check_dataset
 from core_ns.errors import UserError
-from core_ns.layout import SceneLayout
-from core_ns.memory import available_memory
-from core_ns.pixels import ErrorSampler, PixelStore
-from core_ns.ranges import within
-from core_ns.rays import PixelRays
+from core_ns.runs.checkpoint import require_entries
+from core_ns.runs.ranges import within
+from core_ns.space.layout import SceneLayout
+from core_ns.system.memory import available_memory
 
 VIEW_INDEX = "training_view"
 """In the metadata of a dataset's cameras: which training view each one is, or -1 if it is held out."""
@@ -105,16 +105,21 @@ class Batches:
         self._make_rays = PixelRays(dataset.cameras.to(device))
 
     def draw(self) -> tuple[RayBundle, dict[str, Any]]:
-        """Rays, and for each its `indices` (image, row, column), `image` colour (RGB or RGBA), `tiles` and `odds`.
+        """Rays, with their `indices` (image, row, column), `image` (RGB or RGBA), `tiles` and `probabilities`.
 
         The rays' metadata holds the indices too, from which a camera optimizer makes them anew.
         """
-        pixels, tiles, odds = self.sampler.draw()
+        pixels, tiles, probabilities = self.sampler.draw()
         colours = self._images[pixels].to(self._device) / 255
         pixels = pixels.to(self._device)
         rays = self._make_rays(pixels)
         rays.metadata["indices"] = pixels
-        return rays, {"indices": pixels, "image": colours, "tiles": tiles, "odds": odds.to(self._device)}
+        return rays, {
+            "indices": pixels,
+            "image": colours,
+            "tiles": tiles,
+            "probabilities": probabilities.to(self._device),
+        }
 
 
 class FastDataManager(VanillaDataManager):
@@ -190,7 +195,7 @@ class FastDataManager(VanillaDataManager):
         return _BatchSize(self)
 
     def choose_layout(self) -> SceneLayout:
-        from core_ns.capture.choose_layout import choose_layout  # slow to import, and needed only to start a run
+        from core_ns.space.choose_layout import choose_layout  # slow to import, and needed only to start a run
 
         outputs, config = self.train_dataparser_outputs, self.config
         return choose_layout(outputs, self.train_dataset.has_alpha, config.scene_space, config.scene_scale)

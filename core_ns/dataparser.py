@@ -49,7 +49,7 @@ class CaptureDataParser(DataParser):
     config: CaptureDataParserConfig
 
     def _read(self, path: Path) -> Capture:
-        from core_ns.capture.recognise import read_capture
+        from core_ns.capture.readers.recognise import read_capture
 
         return read_capture(path)
 
@@ -83,7 +83,7 @@ class LLFFDataParser(CaptureDataParser):
     """Reads only LLFF captures."""
 
     def _read(self, path: Path) -> Capture:
-        from core_ns.capture.recognise import read_llff_capture
+        from core_ns.capture.readers.recognise import read_llff_capture
 
         if self.config.data == DEMO_DATA:
             raise UserError("llff-data needs --data with the folder that holds poses_bounds.npy.")

@@ -17,13 +17,13 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.pipelines.base_pipeline import VanillaPipeline
 from torch import Tensor
 
-from core_ns.checkpoint import FORMAT_VERSION, check_version, require_entries
 from core_ns.errors import UserError
-from core_ns.exporters import mend_exporters
-from core_ns.identity import capture_identity, check_same_capture
+from core_ns.export.adapter import mend_exporters
 from core_ns.kernels.launch import compile_kernels
-from core_ns.progress import say
-from core_ns.viewer import OpeningView
+from core_ns.runs.checkpoint import FORMAT_VERSION, check_version, require_entries
+from core_ns.runs.identity import capture_identity, check_same_capture
+from core_ns.system.console import say
+from core_ns.viewing.viewer import OpeningView
 
 MODEL_PREFIX = "_model."
 DIVERGENCE_ADVICE = (
@@ -46,7 +46,7 @@ class FastPipeline(VanillaPipeline):
     datamanager: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        # Told of other ranks, the stock pipeline would wrap the model in DDP. See `core_ns.ranks` instead.
+        # Told of other ranks, the stock pipeline would wrap the model in DDP. See `core_ns.training.ranks` instead.
         kwargs["world_size"] = 1
         super().__init__(*args, **kwargs)
         self.opening_view = OpeningView(self.opening_camera)

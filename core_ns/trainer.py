@@ -20,18 +20,20 @@ from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer
 from nerfstudio.viewer.viewer import Viewer
 
-from core_ns import ranks
-from core_ns.checkpoint import atomic_write, list_checkpoints, require_entries, write_checkpoint
 from core_ns.config import FastTrainerConfig
 from core_ns.errors import UserError
-from core_ns.interrupts import StopRequest
 from core_ns.kernels.launch import describe_backend
-from core_ns.optimizers import FastOptimizers
 from core_ns.pipeline import DIVERGENCE_ADVICE, FastPipeline
-from core_ns.progress import TrainingProgress, say
-from core_ns.resume import describe_run, settle_config
+from core_ns.runs.checkpoint import list_checkpoints, require_entries, write_checkpoint
+from core_ns.runs.resume import describe_run, settle_config
 from core_ns.schedules import CosineScheduleConfig
-from core_ns.viewer import stop_drawing
+from core_ns.system.console import say
+from core_ns.system.files import atomic_write
+from core_ns.training import ranks
+from core_ns.training.interrupts import StopRequest
+from core_ns.training.optimizers import FastOptimizers
+from core_ns.training.progress import TrainingProgress
+from core_ns.viewing.viewer import stop_drawing
 
 # Reading the loss waits for the GPU, so it is summed there and read only this often.
 STEPS_PER_LOSS_CHECK = 25
@@ -48,7 +50,7 @@ class FastTrainer(Trainer):
     def __init__(self, config: FastTrainerConfig, local_rank: int = 0, world_size: int = 1) -> None:
         config.check_flags()
         if config.machine.device_type == "cuda":
-            torch.cuda.set_device(local_rank)  # kernels and collectives use the current card
+            torch.cuda.set_device(local_rank)  # kernels and collectives use the current GPU
         if ranks.rank():
             config.vis, config.start_paused = "tensorboard", False
             config.steps_per_eval_batch = config.steps_per_eval_image = config.steps_per_eval_all_images = 0

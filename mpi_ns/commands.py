@@ -16,7 +16,7 @@ def export(load_config: Path, output_dir: Path, quarter_turns: Literal[0, 1, 2, 
         output_dir: Where index.html, mpi.json and the folder planes go.
         quarter_turns: Turn the page's picture clockwise so many times. By default, as the photos' EXIF data says.
     """
-    from mpi_ns.export import export_run  # so that --help need not wait for nerfstudio
+    from mpi_ns.export.planes import export_run  # so that --help need not wait for nerfstudio
 
     export_run(load_config, output_dir, quarter_turns)
 

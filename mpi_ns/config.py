@@ -11,7 +11,7 @@ from nerfstudio.configs.config_utils import to_immutable_dict
 from nerfstudio.models.base_model import ModelConfig
 
 from core_ns.deferred import Deferred, Target
-from core_ns.ranges import within
+from core_ns.runs.ranges import within
 
 MOST_PLANES = 256
 MOST_LAYERS = 256

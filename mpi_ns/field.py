@@ -9,17 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d
 
-from core_ns.checkpoint import require_entries
 from core_ns.kernels.tables import as_table, table_zeros
-from mpi_ns import bases
+from core_ns.runs.checkpoint import require_entries
+from mpi_ns.fitting import bases
+from mpi_ns.fitting.photos import Photo
+from mpi_ns.fitting.rectify import render_frame
 from mpi_ns.ops import tiles
-from mpi_ns.ops.gloss import Gloss, by_function
 from mpi_ns.ops.planes import Planes, groups_of
 from mpi_ns.ops.rays import render_rays
 from mpi_ns.ops.rules import TILE_HEIGHT, TILE_WIDTH
-from mpi_ns.photos import Photo
-from mpi_ns.placement import Placement
-from mpi_ns.rectify import render_frame
+from mpi_ns.ops.view_dependence import ViewDependence, by_function
+from mpi_ns.placement.planes import Placement
 
 _NOWHERE = Placement(torch.eye(3, 4).tolist(), 1.0, (0.0, 0.0), TILE_WIDTH, TILE_HEIGHT, 2, 1.0, [], None, (1, 1), 0.0)
 _GREY = 0.5
@@ -46,14 +46,14 @@ class MPIField(nn.Module):
     def start(self, placement: Placement) -> None:
         self.placement, self.to_planes = placement, placement.to_planes().to(self.device)
         self.fill_evenly((2, TILE_HEIGHT, TILE_WIDTH), 1)
-        self.remove_gloss()
+        self.remove_view_dependence()
 
-    def remove_gloss(self) -> None:
+    def remove_view_dependence(self) -> None:
         cone = self.to_planes.new_tensor([[-1.0, -1.0], [1.0, 1.0]])
-        self.set_gloss(cone.new_zeros(1, TILE_HEIGHT, TILE_WIDTH, 0, 3), cone.new_zeros(1, 1, 0), cone)
+        self.set_view_dependence(cone.new_zeros(1, TILE_HEIGHT, TILE_WIDTH, 0, 3), cone.new_zeros(1, 1, 0), cone)
 
     def fill_evenly(self, shape: tuple[int, int, int], groups: int) -> None:
-        """Grey planes, each of which stops the same share of a ray's light."""
+        """Grey planes, each of which has the same weight along a ray."""
         alpha = 1 / torch.arange(shape[0], 0, -1.0)
         alpha[-1] = 0
         self.set_planes(alpha.view(-1, 1, 1).expand(shape), torch.tensor(_GREY).expand(groups, 3, *shape[1:]))
@@ -64,7 +64,7 @@ class MPIField(nn.Module):
     def _adopt(self, alpha: Tensor, colours: Tensor) -> None:
         self.planes = Planes(self.to_planes, alpha, colours, tiles.live_tiles(alpha))
 
-    def set_gloss(self, coefficients: Tensor, basis: Tensor, cone: Tensor) -> None:
+    def set_view_dependence(self, coefficients: Tensor, basis: Tensor, cone: Tensor) -> None:
         """From coefficients [groups, h, w, functions, 3] and a tabulated basis [S, S, functions]."""
         self.basis = basis.to(self.device, torch.float32)
         expanded = bases.for_kernels(self.basis)
@@ -72,20 +72,23 @@ class MPIField(nn.Module):
         used = tiles.live_in_groups(self.planes.live, len(table)).float()
         tile_counts = table.shape[1] // TILE_HEIGHT, table.shape[2] // TILE_WIDTH
         live = adaptive_max_pool2d(max_pool2d(used, 3, 1, 1), tile_counts).byte()
-        self.gloss = Gloss(table, expanded, cone.to(self.device), live)
+        self.view_dependence = ViewDependence(table, expanded, cone.to(self.device), live)
         self.coefficients.copy_(coefficients)
 
     @property
     def coefficients(self) -> Tensor:
         """A view [groups, h, w, functions, 3] without the padding."""
-        return by_function(self.gloss.coefficients)[..., : self.basis.shape[2], :3]
+        return by_function(self.view_dependence.coefficients)[..., : self.basis.shape[2], :3]
 
     def render_camera(self, position: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What `render_rays` gives for one camera's `directions` [H, W, 3], by the fastest way."""
-        picture = render_frame(self.planes, self.gloss, position, directions)
+        picture = render_frame(self.planes, self.view_dependence, position, directions)
         if picture is None:
             return render_rays(
-                self.planes, self.gloss, position.expand_as(directions).flatten(0, 1), directions.flatten(0, 1)
+                self.planes,
+                self.view_dependence,
+                position.expand_as(directions).flatten(0, 1),
+                directions.flatten(0, 1),
             )
         return picture[:3].flatten(1).T, torch.ones_like(picture[3]).flatten(), picture[3].flatten()
 
@@ -96,12 +99,12 @@ class MPIField(nn.Module):
             0, photo.pixels.shape[:2]
         )
 
-    def typical_nearness(self) -> float:
+    def typical_disparity(self) -> float:
         """Of what the reference camera sees: 1 on the first plane, and 0 at infinity."""
         alpha = self.planes.alpha[:-1, ::TILE_HEIGHT, ::TILE_WIDTH]
         height, width = alpha.shape[1:]
-        light = (1 - alpha[:, height // 4 : height - height // 4, width // 4 : width - width // 4]).cumprod(0)
-        return float((light < 0.5).float().mean(0).median())
+        transmittance = (1 - alpha[:, height // 4 : height - height // 4, width // 4 : width - width // 4]).cumprod(0)
+        return float((transmittance < 0.5).float().mean(0).median())
 
     def resize(self, shape: tuple[int, int, int], groups: int) -> None:
         """Another number of planes, rows and columns that shows the same picture."""
@@ -128,7 +131,7 @@ class MPIField(nn.Module):
             ].half(),
             "coefficients": self.coefficients.half(),
             "basis": self.basis,
-            "cone": self.gloss.cone,
+            "cone": self.view_dependence.cone,
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
@@ -139,7 +142,7 @@ class MPIField(nn.Module):
         live = state["live"].to(self.device)
         colours = _unpacked(state["colours"], live_colours(live, state["colour_groups"]), _GREY)
         self._adopt(_unpacked(state["alpha"], live, tiles.FAINTEST), colours.unflatten(0, (-1, 3)))
-        self.set_gloss(state["coefficients"], state["basis"], state["cone"])
+        self.set_view_dependence(state["coefficients"], state["basis"], state["cone"])
 
 
 def live_colours(live: Tensor, groups: int) -> Tensor:

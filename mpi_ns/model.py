@@ -12,16 +12,16 @@ from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model
 from torch import Tensor, nn
 
-from core_ns.kernels.directions import FISHEYE
-from core_ns.lazy import LazyOutputs
-from core_ns.metrics import psnr, score_view
-from core_ns.rays import frame_rays
+from core_ns.cameras.ray_kernels import FISHEYE
+from core_ns.cameras.rays import frame_rays
+from core_ns.viewing.lazy import LazyOutputs
+from core_ns.viewing.metrics import psnr, score_view
 from mpi_ns.config import MPIModelConfig
 from mpi_ns.field import MPIField
 from mpi_ns.ops.planes import lines
 from mpi_ns.ops.rays import render_rays
 
-_LEAST_NEARNESS = 0.04
+_LEAST_DISPARITY = 0.04
 """Depth stops at 25 times the first plane's. What lies beyond counts as sky, and gives no points."""
 _NORMAL_REACH = 3.0
 """Normals come from the depths so many texels to the side."""
@@ -46,7 +46,7 @@ class MPIModel(Model):
             depths = (starts[:, None] + bounds * headings[:, None]).clamp(min=1e-6)
             limits = (len(field.planes.alpha) - 1) * (1 - 1 / depths)
             limits[:, 0].masked_fill_(bounds[:, 0] >= bounds[:, 1], torch.inf)
-        colours, opacities, medians = render_rays(field.planes, field.gloss, origins, directions, limits)
+        colours, opacities, medians = render_rays(field.planes, field.view_dependence, origins, directions, limits)
         return self._as_outputs(
             origins, directions, colours.addr_(1 - opacities, self._background()), opacities, medians
         )
@@ -56,7 +56,7 @@ class MPIModel(Model):
     ) -> dict[str, Tensor]:
         depth_row, gaps = self.field.to_planes[2], len(self.field.planes.alpha) - 1
         starts, headings = origins @ depth_row[:3] + depth_row[3], directions @ depth_row[:3]
-        depths = (1 / (1 - medians / gaps).clamp_(min=_LEAST_NEARNESS) - starts).div_(headings.clamp_(min=1e-3))
+        depths = (1 / (1 - medians / gaps).clamp_(min=_LEAST_DISPARITY) - starts).div_(headings.clamp_(min=1e-3))
         return {
             "rgb": colours.clamp(0, 1).contiguous(),
             "accumulation": opacities[:, None],
@@ -81,15 +81,15 @@ class MPIModel(Model):
 
     @torch.no_grad()
     def get_outputs(self, ray_bundle: RayBundle) -> Any:  # type: ignore[override]
-        """Exporters come this way, and also get `normals` and `surface`: the opacity of what has a place."""
+        """Exporters come this way, and also get `normals` and `surface`: the opacity short of the backdrop."""
         origins, directions, bounds = _flat(ray_bundle)
         outputs, place = self._render(origins, directions, bounds), self.field.placement
         far_places, parallax, starts, headings = lines(self.field.to_planes, origins, directions)
-        nearness = 1 / (starts + outputs["depth"][:, 0] * headings)
-        is_inside = (far_places + parallax * nearness[:, None] - 0.5).abs().amax(1) < 0.5
+        disparity = 1 / (starts + outputs["depth"][:, 0] * headings)
+        is_inside = (far_places + parallax * disparity[:, None] - 0.5).abs().amax(1) < 0.5
         if bounds is None:  # views that the fit left out would find points where the planes are only guesses
             is_inside &= (origins - origins.new_tensor(place.pose)[:, 3]).norm(dim=1) <= 1.01 * place.reach
-        surface = outputs["accumulation"] * (is_inside & (nearness > 1.01 * _LEAST_NEARNESS))[:, None]
+        surface = outputs["accumulation"] * (is_inside & (disparity > 1.01 * _LEAST_DISPARITY))[:, None]
         return LazyOutputs(
             outputs, surface=surface, normals=lambda: self._normals(origins, directions, outputs["depth"])
         )

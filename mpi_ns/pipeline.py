@@ -11,21 +11,21 @@ import torch
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes
 from torch import Tensor
 
+from core_ns.data.dataset import check_dataset
 from core_ns.datamanager import FastDataManager
-from core_ns.dataset import check_dataset
 from core_ns.errors import UserError
-from core_ns.memory import require_memory
 from core_ns.pipeline import FastPipeline
-from core_ns.progress import say
-from mpi_ns import depth_geometry
+from core_ns.system.console import say
+from core_ns.system.memory import require_memory
 from mpi_ns.config import MOST_LAYERS
-from mpi_ns.depth_files import depth_of_view
-from mpi_ns.fit_geometry import GeometryFit, geometry_bytes
-from mpi_ns.fit_gloss import GlossFit, gloss_bytes
+from mpi_ns.depth import lifting
+from mpi_ns.depth.files import depth_of_view
+from mpi_ns.depth.monocular import load_depth_network
+from mpi_ns.fitting.coefficients import CoefficientFit, coefficient_bytes
+from mpi_ns.fitting.geometry import GeometryFit, geometry_bytes
+from mpi_ns.fitting.photos import Photo, load_photos
 from mpi_ns.model import MPIModel
-from mpi_ns.monocular import load_depth_network
-from mpi_ns.photos import Photo, load_photos
-from mpi_ns.placement import place_planes
+from mpi_ns.placement.planes import place_planes
 
 _BYTES_PER_PIXEL = 9
 """A photo, and its rectified copy."""
@@ -38,7 +38,7 @@ class MPIPipeline(FastPipeline):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._geometry_fit: GeometryFit | None = None
-        self._gloss_fit: GlossFit | None = None
+        self._coefficient_fit: CoefficientFit | None = None
         self._photos: list[Photo] = []
         self._steps = self._geometry_steps = 0
 
@@ -67,7 +67,9 @@ class MPIPipeline(FastPipeline):
         remedy = "Lower --pipeline.model.megatexels, or use fewer photos with --pipeline.model.nearby-views."
         require_memory(photos + geometry, "Fitting these planes", remedy, self.device)
         remedy = "Raise --pipeline.model.basis-stride, or lower --pipeline.model.basis-groups."
-        require_memory(photos + frozen + gloss_bytes(place, config), "Fitting their view basis", remedy, self.device)
+        require_memory(
+            photos + frozen + coefficient_bytes(place, config), "Fitting their view basis", remedy, self.device
+        )
 
     def _used_photos(self) -> list[Photo]:
         if not self._photos:
@@ -83,12 +85,12 @@ class MPIPipeline(FastPipeline):
         reference = others.pop(place.views.index(place.reference))
         if config.geometry == "depth-files":
             depth = depth_of_view(self.datamanager.train_dataparser_outputs, place.reference)
-            nearness = place.near / torch.from_numpy(depth).to(self.device)
+            disparity = place.near / torch.from_numpy(depth).to(self.device)
         else:
-            nearness, clarity = depth_geometry.sweep_nearness(field, reference, others)
+            disparity, clarity = lifting.sweep_disparity(field, reference, others)
             if network is not None:
-                nearness = depth_geometry.fit_to_sweep(network(reference.pixels[..., :3]), nearness, clarity)
-        depth_geometry.lift_photo(field, reference, nearness)
+                disparity = lifting.fit_to_sweep(network(reference.pixels[..., :3]), disparity, clarity)
+        lifting.lift_photo(field, reference, disparity)
 
     def opening_camera(self) -> tuple[Tensor, float]:
         place = self.model.field.placement
@@ -109,9 +111,9 @@ class MPIPipeline(FastPipeline):
             self._geometry_fit = self._geometry_fit or GeometryFit(field, photos, config, self._geometry_steps)
             error = self._geometry_fit.step(step)
         elif config.basis != "none":
-            if self._gloss_fit is None:
-                self._gloss_start, self._gloss_fit = time.monotonic(), GlossFit(field, photos, config)
-            error = self._gloss_fit.step()
+            if self._coefficient_fit is None:
+                self._coefficient_start, self._coefficient_fit = time.monotonic(), CoefficientFit(field, photos, config)
+            error = self._coefficient_fit.step()
             if step == self._steps - 1:
                 say(f"Fitted the view basis in {time.monotonic() - self._gloss_start:.1f} s")
         else:
@@ -126,7 +128,7 @@ class MPIPipeline(FastPipeline):
 
     def check_health(self) -> None:
         field = self.model.field
-        if not field.gloss.coefficients.sum().isfinite():  # the geometry's steps are bounded
+        if not field.view_dependence.coefficients.sum().isfinite():  # the geometry's steps are bounded
             raise UserError(
                 "The view basis turned NaN or infinite. Start a new run with a higher --pipeline.model.ridge."
             )

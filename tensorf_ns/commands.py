@@ -31,7 +31,7 @@ def mesh(
         obb_rotation: Its roll, pitch and yaw, in radians.
         obb_scale: Its sides.
     """
-    from tensorf_ns.mesh.export import crop_box, export_mesh  # so that --help need not wait for nerfstudio
+    from tensorf_ns.export.mesh import crop_box, export_mesh  # so that --help need not wait for nerfstudio
 
     export_mesh(load_config, output, resolution, max_faces, frame, crop_box(obb_center, obb_rotation, obb_scale))
 

@@ -14,7 +14,7 @@ from nerfstudio.models.base_model import ModelConfig
 from core_ns.config import FastPipelineConfig
 from core_ns.datamanager import FastDataManagerConfig
 from core_ns.deferred import Deferred, Target
-from core_ns.ranges import within
+from core_ns.runs.ranges import within
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class TensoRFModelConfig(ModelConfig):
     appearance_tv_weight: float | None = within(None, 0, math.inf)
     """Weight of the appearance factors' total variation."""
     spread_weight: float | None = within(None, 0, math.inf)
-    """Weight of the penalty on matter that is spread along a ray, which keeps haze and floaters down."""
+    """Weight of the distortion loss, which keeps haze and floaters down."""
     near_weight: float = within(0.01, 0, math.inf)
     """Weight of the penalty on matter close to the cameras of an unbounded scene."""
     exposure: bool | None = None

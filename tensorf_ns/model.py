@@ -12,22 +12,22 @@ from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model
 from torch import Tensor, nn
 
-from core_ns.lazy import LazyOutputs, render_in_chunks
-from core_ns.metrics import score_view
-from core_ns.rays import frame_rays
+from core_ns.cameras.rays import frame_rays
+from core_ns.viewing.lazy import LazyOutputs, render_in_chunks
+from core_ns.viewing.metrics import score_view
 from tensorf_ns.config import Recipe, TensoRFModelConfig
-from tensorf_ns.factors import Factors
-from tensorf_ns.field import TensoRFField
-from tensorf_ns.heads import HarmonicsHead, Head, MlpHead
-from tensorf_ns.losses import exposure_loss, floater_losses, ray_shares
-from tensorf_ns.occupancy import cell_counts
+from tensorf_ns.field.factors import Factors
+from tensorf_ns.field.heads import HarmonicsHead, Head, MlpHead
+from tensorf_ns.field.occupancy import cell_counts
+from tensorf_ns.field.radiance import TensoRFField
 from tensorf_ns.ops import composite
 from tensorf_ns.ops.follow import follow_rays
 from tensorf_ns.ops.regularize import add_penalty_gradient
 from tensorf_ns.ops.space import FAR
-from tensorf_ns.plane_view import PlaneView
-from tensorf_ns.samplers import SAMPLERS
-from tensorf_ns.view import View, shade
+from tensorf_ns.rendering.plane_view import PlaneView
+from tensorf_ns.rendering.samplers import SAMPLERS
+from tensorf_ns.rendering.view import View, shade
+from tensorf_ns.training.losses import exposure_loss, floater_losses, ray_shares
 
 
 class TensoRFModel(Model):
@@ -77,7 +77,7 @@ class TensoRFModel(Model):
             samples.points = follow_rays(samples, field.space, origins, directions)
 
         depths = field.rule.optical_depth(field.density(samples.points, summed=True, known=samples.features))
-        weights, opacities, spreads = composite.weigh(depths * lengths, samples)
+        weights, opacities, distortions = composite.weigh(depths * lengths, samples)
         if not self.training:
             return View(field, ray_bundle, samples, weights, opacities, self._background()).outputs()
 
@@ -93,7 +93,7 @@ class TensoRFModel(Model):
             "rgb": torch.lerp(background, colours, opacities[:, None]),
             "accumulation": opacities[:, None],
             "background": background,
-            "spreads": spreads,
+            "distortions": distortions,
             "weights": weights,
             "distances": samples.distances,
             "num_samples": len(weights),
@@ -126,7 +126,7 @@ class TensoRFModel(Model):
         return self.get_outputs_for_camera_ray_bundle(rays) | self.plane_view.pictures(*rays.shape)
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
-        """The colour without the background, and the opacity of what has a place: the sky must give no points."""
+        """The colour without the background, and the opacity short of the backdrop: the sky must give no points."""
         opacity = outputs["accumulation"]
         colour = (outputs[output_name] - (1 - opacity) * self._background()) / opacity.clamp(min=1e-4)
         return torch.cat([colour.clamp(0, 1), outputs.get("surface", opacity)], -1)
@@ -137,7 +137,7 @@ class TensoRFModel(Model):
         if truth.shape[1] == 4:
             truth = torch.lerp(outputs.get("background", self.background), truth[:, :3], truth[:, 3:])
         outputs["squared_errors"] = errors = (outputs["rgb"] - truth).square() @ truth.new_full((3,), 1 / 3)
-        evenness = 1 / batch["odds"]
+        evenness = 1 / batch["probabilities"]
         return {"psnr": -10 * torch.log10(errors.detach() @ evenness / evenness.sum())}
 
     def get_loss_dict(
@@ -145,7 +145,7 @@ class TensoRFModel(Model):
     ) -> dict[str, Tensor]:
         if "squared_errors" not in outputs:
             self.get_metrics_dict(outputs, batch)
-        shares = ray_shares(batch["odds"])
+        shares = ray_shares(batch["probabilities"])
         losses = {"rgb_loss": outputs["squared_errors"] @ shares}
         if self.training:
             space, recipe = self.field.space, self.recipe
@@ -171,5 +171,5 @@ class TensoRFModel(Model):
 
 
 def _restore_occupancy(model: TensoRFModel, _: Any) -> None:
-    if model.field.clearances.shape != cell_counts(model.field.size):
+    if model.field.distance_grid.shape != cell_counts(model.field.size):
         model.field.refresh_occupancy()

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from core_ns.kernels.adam import sparse_adam
 from core_ns.kernels.tables import as_table, table_zeros
+from core_ns.training.sparse_adam import sparse_adam
 
 
 class TableAdam(torch.optim.Optimizer):

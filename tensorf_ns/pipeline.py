@@ -9,16 +9,16 @@ from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttrib
 from torch import Tensor
 
 from core_ns.datamanager import FastDataManager
-from core_ns.memory import require_memory
-from core_ns.optimizers import FastOptimizers
 from core_ns.pipeline import FastPipeline
-from core_ns.progress import say
+from core_ns.system.console import say
+from core_ns.system.memory import require_memory
+from core_ns.training.optimizers import FastOptimizers
 from tensorf_ns.config import TensoRFPipelineConfig
-from tensorf_ns.growth import Growth, first_resolution, require_matter
+from tensorf_ns.field.placement import space_for
 from tensorf_ns.model import TensoRFModel
 from tensorf_ns.optimizer import TableAdam
-from tensorf_ns.placement import space_for
-from tensorf_ns.shrinking import content_bounds
+from tensorf_ns.training.growth import Growth, first_resolution, require_matter
+from tensorf_ns.training.shrinking import content_bounds
 
 _SAMPLES_PER_SHADED = 8  # a sample that is only marched costs about this many times less than one that is shaded
 _LEAST_RAYS = 256
@@ -78,7 +78,7 @@ class TensoRFPipeline(FastPipeline):
         state = self.model.state_dict()
         for name in ("field.density.table", "field.appearance.table"):
             state[name] = state[name].clamp(-6e4, 6e4).half()
-        return state | {"field.clearances": self.model.field.clearances.new_empty(0)}
+        return state | {"field.clearances": self.model.field.distance_grid.new_empty(0)}
 
     def _penalize(self, step: int) -> None:
         if step % _STEPS_PER_PENALTY == 0:

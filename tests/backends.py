@@ -27,7 +27,7 @@ def assert_matches_definition(compute, tolerance=1e-4):
     return fused
 
 
-def with_slopes(outputs, inputs):
+def with_grads(outputs, inputs):
     """The outputs, then the gradients of a random weighting of them."""
     loss = sum((output * torch.randn_like(output)).sum() for output in outputs)
     return *outputs, *torch.autograd.grad(loss, inputs, allow_unused=True, materialize_grads=True)

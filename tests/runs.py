@@ -17,7 +17,7 @@ from nerfstudio.scripts import train as ns_train
 from nerfstudio.scripts.eval import ComputePSNR
 from nerfstudio.utils import writer
 
-from core_ns.checkpoint import list_checkpoints
+from core_ns.runs.checkpoint import list_checkpoints
 from core_ns.trainer import FastTrainer
 
 

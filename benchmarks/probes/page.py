@@ -16,8 +16,8 @@ from playwright.sync_api import Page
 from torch import Tensor
 
 from benchmarks.browser import browser_page
-from core_ns.metrics import psnr
-from core_ns.runs import open_run, to_input_frame
+from core_ns.runs.opening import open_run, to_input_frame
+from core_ns.viewing.metrics import psnr
 
 
 def shown_position(page: Page) -> list[float]:

@@ -24,7 +24,7 @@ from nerfstudio.data.dataparsers.blender_dataparser import BlenderDataParserConf
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 
 from core_ns.dataparser import CaptureDataParserConfig
-from core_ns.metrics import psnr
+from core_ns.viewing.metrics import psnr
 
 # nerfacto renders under a thousand rays a second on two cores, so full frames would take hours.
 SCORED_PIXELS = 20_000

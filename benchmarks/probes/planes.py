@@ -12,10 +12,10 @@ import numpy as np
 import torch
 import tyro
 
-from core_ns.metrics import image_metrics
-from core_ns.runs import open_run
-from mpi_ns.fit_gloss import GlossFit
-from mpi_ns.photos import load_photos
+from core_ns.runs.opening import open_run
+from core_ns.viewing.metrics import image_metrics
+from mpi_ns.fitting.coefficients import CoefficientFit
+from mpi_ns.fitting.photos import load_photos
 
 _FRAMES, _FRAME_WIDTH = 60, 504
 _STEPS = (1, 2, 3, 6, 12, 25)
@@ -45,9 +45,9 @@ def studies(pipeline: Any, steps: int) -> dict[str, Any]:
     field, place = pipeline.model.field, pipeline.model.field.placement
     photos = load_photos(pipeline.datamanager.train_dataset, place.views, place.focal, pipeline.device)
 
-    def new_fit(**changes: Any) -> GlossFit:
-        field.remove_gloss()
-        return GlossFit(field, photos, replace(pipeline.model.config, **changes))
+    def new_fit(**changes: Any) -> CoefficientFit:
+        field.remove_view_dependence()
+        return CoefficientFit(field, photos, replace(pipeline.model.config, **changes))
 
     start, fit = time.perf_counter(), new_fit(basis="sh")
     for _ in range(steps):
@@ -66,7 +66,7 @@ def studies(pipeline: Any, steps: int) -> dict[str, Any]:
 def main(run: Path, output: Path, study_steps: int = 0, with_lpips: bool = False) -> None:
     pipeline = open_run(run / "config.yml")
     figures: dict[str, Any] = {"frames_per_second": frames_per_second(pipeline)}
-    pipeline.model.field.remove_gloss()
+    pipeline.model.field.remove_view_dependence()
     figures["diffuse"] = scores(pipeline, with_lpips)
     output.write_text(json.dumps(figures | ({"studies": studies(pipeline, study_steps)} if study_steps else {})))
 

@@ -14,7 +14,7 @@ from nerfstudio.cameras.cameras import Cameras
 
 from benchmarks.browser import browser_page
 from benchmarks.process import tool
-from core_ns.runs import open_run
+from core_ns.runs.opening import open_run
 
 _FRAMES = 5
 _VIEWER_SIZE, _VIDEO_SIZE = (512, 288), (1920, 1080)

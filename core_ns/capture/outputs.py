@@ -10,14 +10,14 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
 
-from core_ns.capture.frame import choose_frame
+from core_ns.cameras.lens import Lens
+from core_ns.cameras.poses import Array, find_strays
+from core_ns.cameras.rig import Rig
 from core_ns.capture.images import has_transparency
-from core_ns.capture.lens import Lens
-from core_ns.capture.poses import Array, find_strays
-from core_ns.capture.rig import Rig
 from core_ns.capture.split import assign_splits, select_split
 from core_ns.capture.views import MIN_VIEWS, Capture, View
 from core_ns.errors import UserError
+from core_ns.space.frame import choose_frame
 
 
 @dataclass

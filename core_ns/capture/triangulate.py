@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from nerfstudio.cameras.cameras import Cameras
 
+from core_ns.cameras.poses import Array
+from core_ns.cameras.rig import Rig, rays_through
 from core_ns.capture.images import read_pixels, spread_evenly
-from core_ns.capture.poses import Array
-from core_ns.capture.rig import Rig, rays_through
 
 NUM_PAIRS = 16
 LONG_SIDE = 640

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from core_ns.cameras.lens import Lens, parse_lens
+from core_ns.cameras.poses import Array, clean_pose, find_strays
 from core_ns.capture.images import Size, read_size, require_same_shape
-from core_ns.capture.lens import Lens, parse_lens
-from core_ns.capture.poses import Array, clean_pose, find_strays
 from core_ns.errors import UserError
 
 Split = Literal["train", "val", "test"]

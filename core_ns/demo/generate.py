@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
+from core_ns.cameras.lens import parse_lens
 from core_ns.capture.images import Size
-from core_ns.capture.lens import parse_lens
 from core_ns.demo.photos import Photographer
 from core_ns.demo.scene import DemoKind, DemoScene
 from core_ns.demo.shapes import Array

@@ -54,7 +54,7 @@ def _entry(body: Callable[..., None], threads_per_item: int) -> tuple[Any, Any]:
 
 
 def compile_ptx(body: Callable[..., None], threads_per_item: int, capability: tuple[int, int]) -> str:
-    """The PTX that a card of this compute capability would run."""
+    """The PTX that a GPU of this compute capability would run."""
     return cuda.compile_ptx(*_entry(body, threads_per_item), cc=capability)[0]
 
 
@@ -70,7 +70,7 @@ def _as_argument(value: Any) -> Any:
 
 
 class CudaKernel:
-    """A body compiled for the current card, or read from the cache on disk."""
+    """A body compiled for the current GPU, or read from the cache on disk."""
 
     def __init__(self, body: Callable[..., None], threads_per_item: int) -> None:
         self._threads_per_item = threads_per_item

@@ -101,7 +101,7 @@ def total(value: Lanes) -> float:
 
 
 @inline
-def spread(value: float) -> Lanes:
+def broadcast(value: float) -> Lanes:
     """The same value in each lane."""
     return value
 

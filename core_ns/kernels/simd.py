@@ -40,7 +40,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any)
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, **options)
 
 
-def _spread(builder: Any, value: Any) -> Any:
+def _broadcast(builder: Any, value: Any) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
     empty = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
@@ -54,7 +54,7 @@ def _address(builder: Any, array: Any, start: Any) -> Any:
 
 def _mask(builder: Any, count: Any) -> Any:
     lane_numbers = ir.Constant(ir.VectorType(_INT32, WIDTH), list(range(WIDTH)))
-    return builder.icmp_signed("<", lane_numbers, _spread(builder, builder.trunc(count, _INT32)))
+    return builder.icmp_signed("<", lane_numbers, _broadcast(builder, builder.trunc(count, _INT32)))
 
 
 def _whole_or_masked(builder: Any, count: Any) -> Any:
@@ -129,7 +129,7 @@ def _define(function: Any, signature: Any, emit: Callable[..., Any]) -> None:
 
 def _define_operator(instruction: str, *functions: Any) -> None:
     def emit(builder: Any, left: Any, right: Any) -> Any:
-        return getattr(builder, instruction)(_spread(builder, left), _spread(builder, right), flags=["contract"])
+        return getattr(builder, instruction)(_broadcast(builder, left), _broadcast(builder, right), flags=["contract"])
 
     operands = [(_lanes, _lanes), (_lanes, types.float32), (types.float32, _lanes)]
     for function in functions:
@@ -145,7 +145,7 @@ _DEFINITIONS: list[tuple[Any, Any, Callable[..., Any]]] = [
     (language.add, types.void(_floats, _index, _index, _lanes), _add),
     (language.add_total, types.void(_floats, _index, _lanes), _add_total),
     (language.total, types.float32(_lanes), _total),
-    (language.spread, _lanes(types.float32), _spread),
+    (language.broadcast, _lanes(types.float32), _broadcast),
     (language.where_positive, _lanes(_lanes, _lanes, _lanes), _where_positive),
     (language.any_nonzero, types.boolean(_lanes), _any_nonzero),
     (language.root, _lanes(_lanes), _elementwise("sqrt")),

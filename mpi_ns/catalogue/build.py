@@ -12,8 +12,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from core_ns.checkpoint import atomic_write
 from core_ns.errors import UserError
+from core_ns.system.files import atomic_write
 from mpi_ns.catalogue.scene import LOGS, THUMBNAIL, Scene, builds_at_once, read_record
 
 _SIGNATURE = b"fastfields-catalogue"
@@ -109,6 +109,6 @@ def _write_index(folder: Path) -> None:
         f'<a href="{slug}/index.html"><img src="{slug}/{THUMBNAIL}" alt="" loading="lazy">{html.escape(name)}</a>'
         for name, slug in entries
     )
-    page = (files("mpi_ns") / "web" / "catalogue.html").read_text("utf-8").replace("<!-- scenes -->", links)
+    page = (files("mpi_ns.export") / "web" / "catalogue.html").read_text("utf-8").replace("<!-- scenes -->", links)
     with atomic_write(folder / "index.html") as file:
         file.write(page.encode(errors="replace"))

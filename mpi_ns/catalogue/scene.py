@@ -17,8 +17,8 @@ from typing import Any
 import psutil
 import torch
 
-from core_ns.checkpoint import atomic_write
-from core_ns.memory import available_memory
+from core_ns.system.files import atomic_write
+from core_ns.system.memory import available_memory
 
 RECORD, THUMBNAIL, LOGS = "build.json", "thumbnail.jpg", "logs"
 RESULT = "result"

@@ -18,7 +18,7 @@ from PIL import Image
 from core_ns.dataparser import CaptureDataParserConfig
 from core_ns.errors import UserError
 from mpi_ns.catalogue.scene import RECORD, RESULT, THUMBNAIL, stamps
-from mpi_ns.export import export_planes, scene_name, upright_turns
+from mpi_ns.export.planes import export_planes, scene_name, upright_turns
 from mpi_ns.pipeline import MPIPipeline
 
 _THUMBNAIL_SIDE = 480

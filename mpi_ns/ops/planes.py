@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mpi_ns.ops.rules import EDGE, LEAST_ALPHA, LEAST_LIGHT, TILE_HEIGHT, TILE_WIDTH
+from mpi_ns.ops.rules import EDGE, LEAST_ALPHA, LEAST_TRANSMITTANCE, TILE_HEIGHT, TILE_WIDTH
 
 RAYS_PER_CHUNK = 4096
 """The definitions hold every plane of every ray, so they take this many at a time."""
@@ -18,7 +18,7 @@ RAYS_PER_CHUNK = 4096
 class Planes:
     """With `(a, b, c) = to_planes @ [p, 1]`, a point `p` lies at `(a / c, b / c)` of a plane's width and height.
 
-    Plane `i` of `D` has the nearness `1 / c = 1 - i / (D - 1)`, so the last lies at infinity.
+    Plane `i` of `D` has the normalised disparity `1 / c = 1 - i / (D - 1)`, so the last lies at infinity.
     """
 
     to_planes: Tensor
@@ -66,15 +66,15 @@ def weigh(planes: Planes, far_places: Tensor, parallax: Tensor, ends: Tensor | N
     `ends` [R, 2] are the first and the last plane that count.
     """
     numbers = torch.arange(len(planes.alpha), device=parallax.device)
-    nearness = 1 - numbers / numbers[-1]
-    places = far_places[:, None] + parallax[:, None] * nearness[:, None]
-    alpha = torch.where(nearness > 0, look_up(planes.alpha[..., None], places)[..., 0], 1.0)
+    disparity = 1 - numbers / numbers[-1]
+    places = far_places[:, None] + parallax[:, None] * disparity[:, None]
+    alpha = torch.where(disparity > 0, look_up(planes.alpha[..., None], places)[..., 0], 1.0)
     counts = alpha >= LEAST_ALPHA
     if ends is not None:
         counts &= (numbers >= ends[:, :1]) & (numbers <= ends[:, 1:])
-    light = (1 - alpha * counts).cumprod(1)
-    light = torch.nn.functional.pad(light * (light >= LEAST_LIGHT), (1, 0), value=1.0)
-    return places, -light.diff(dim=1)
+    transmittance = (1 - alpha * counts).cumprod(1)
+    transmittance = torch.nn.functional.pad(transmittance * (transmittance >= LEAST_TRANSMITTANCE), (1, 0), value=1.0)
+    return places, -transmittance.diff(dim=1)
 
 
 def blended(colours: Tensor, places: Tensor, weights: Tensor) -> Tensor:
@@ -83,5 +83,5 @@ def blended(colours: Tensor, places: Tensor, weights: Tensor) -> Tensor:
 
 
 def median_planes(weights: Tensor) -> Tensor:
-    """The fractional plane [R] by which each ray has lost half its light."""
+    """The fractional plane [R] by which each ray has a transmittance of one half."""
     return ((0.5 - weights.cumsum(1) + weights) / weights.clamp(min=1e-20)).clamp(0, 1).sum(1) - 0.5

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from core_ns.kernels.language import WIDTH, Bytes, Floats, Work, add_one, add_total, f32, inline, load, spread
+from core_ns.kernels.language import WIDTH, Bytes, Floats, Work, add_one, add_total, broadcast, f32, inline, load
 from core_ns.kernels.launch import has_kernels, kernel
 from core_ns.kernels.tables import scratch
-from mpi_ns.ops.gloss import Gloss, basis_index, basis_of, by_function, channel_masks
 from mpi_ns.ops.planes import RAYS_PER_CHUNK, Planes, blended, lines, look_up, median_planes, weigh
-from mpi_ns.ops.rules import EDGE, LEAST_ALPHA, LEAST_LIGHT, TILE_HEIGHT, TILE_WIDTH, bounded, group_of
+from mpi_ns.ops.rules import EDGE, LEAST_ALPHA, LEAST_TRANSMITTANCE, TILE_HEIGHT, TILE_WIDTH, bounded, group_of
+from mpi_ns.ops.view_dependence import ViewDependence, basis_index, basis_of, by_function, channel_masks
 
 Spot = tuple[int, int, float, float]
 """A texel's row and column, and how far down and across from it a position lies."""
@@ -16,9 +16,9 @@ Spot = tuple[int, int, float, float]
 
 @torch.no_grad()
 def render_rays(
-    planes: Planes, gloss: Gloss, origins: Tensor, directions: Tensor, limits: Tensor | None = None
+    planes: Planes, view_dependence: ViewDependence, origins: Tensor, directions: Tensor, limits: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each ray's colour [R, 3], its opacity [R], and the fractional plane [R] by which it has lost half its light.
+    """Each ray's colour [R, 3], its opacity [R], and the fractional plane [R] at which its transmittance is one half.
 
     `limits` [R, 2] are the first and the last plane that count.
     """
@@ -34,16 +34,26 @@ def render_rays(
         _render(
             count,
             *(torch.cat([far_places, parallax, ends], 1), planes.alpha, planes.live, *planes.alpha.shape),
-            *(planes.colours, len(planes.colours), gloss.coefficients, *gloss.coefficients.shape),
-            *(gloss.basis, len(gloss.basis), gloss.cone, channel_masks(device), colours.zero_(), opacities, medians),
+            *(planes.colours, len(planes.colours), view_dependence.coefficients, *view_dependence.coefficients.shape),
+            *(
+                view_dependence.basis,
+                len(view_dependence.basis),
+                view_dependence.cone,
+                channel_masks(device),
+                colours.zero_(),
+                opacities,
+                medians,
+            ),
         )
         return colours, opacities, medians
     for start in range(0, count, RAYS_PER_CHUNK):
         part = slice(start, start + RAYS_PER_CHUNK)
         places, weights = weigh(planes, far_places[part], parallax[part], ends[part])
-        terms = (weights[..., None] * look_up(gloss.coefficients, places)).sum(1) * basis_of(gloss, parallax[part])
-        tints = by_function(terms).sum(1)[:, :3]
-        colours[part] = blended(planes.colours, places, weights) + tints
+        terms = (weights[..., None] * look_up(view_dependence.coefficients, places)).sum(1) * basis_of(
+            view_dependence, parallax[part]
+        )
+        residuals = by_function(terms).sum(1)[:, :3]
+        colours[part] = blended(planes.colours, places, weights) + residuals
         opacities[part], medians[part] = weights.sum(1), median_planes(weights)
     return colours, opacities, medians
 
@@ -92,12 +102,12 @@ def _render(
     ray, layer, below = work.item, height * width, columns * channels
     far_u, far_v, parallax_u, parallax_v = paths[6 * ray], paths[6 * ray + 1], paths[6 * ray + 2], paths[6 * ray + 3]
     functions = basis_index(parallax_u, parallax_v, cone, side) * channels
-    light, median, red, green, blue, tint = 1.0, f32(planes) - 0.5, 0.0, 0.0, 0.0, spread(0.0)
+    transmittance, median, red, green, blue, residual = 1.0, f32(planes) - 0.5, 0.0, 0.0, 0.0, broadcast(0.0)
     for plane in range(
         int(bounded(paths[6 * ray + 4], f32(planes))), int(bounded(paths[6 * ray + 5] + 1.0, f32(planes)))
     ):
-        nearness = f32(planes - 1 - plane) / f32(planes - 1)
-        u, v = far_u + parallax_u * nearness, far_v + parallax_v * nearness
+        disparity = f32(planes - 1 - plane) / f32(planes - 1)
+        u, v = far_u + parallax_u * disparity, far_v + parallax_v * disparity
         row, column, down, across = _spot(u, v, height, width)
         if not live[
             (plane * (height // TILE_HEIGHT) + row // TILE_HEIGHT) * (width // TILE_WIDTH) + column // TILE_WIDTH
@@ -107,9 +117,9 @@ def _render(
         alpha = _blend(alphas, plane * layer + texel, width, down, across) if plane < planes - 1 else 1.0
         if alpha < LEAST_ALPHA:
             continue
-        weight = light * alpha if light * (1.0 - alpha) >= LEAST_LIGHT else light
-        if light > 0.5 and light - weight <= 0.5:
-            median = f32(plane) - 0.5 + (light - 0.5) / weight
+        weight = transmittance * alpha if transmittance * (1.0 - alpha) >= LEAST_TRANSMITTANCE else transmittance
+        if transmittance > 0.5 and transmittance - weight <= 0.5:
+            median = f32(plane) - 0.5 + (transmittance - 0.5) / weight
         at = 3 * group_of(plane, colour_groups, planes) * layer + texel
         red += weight * _blend(colours, at, width, down, across)
         green += weight * _blend(colours, at + layer, width, down, across)
@@ -120,14 +130,14 @@ def _render(
             upper, lower = load(coefficients, at + channel, WIDTH), load(coefficients, at + below + channel, WIDTH)
             upper += across * (load(coefficients, at + channels + channel, WIDTH) - upper)
             lower += across * (load(coefficients, at + below + channels + channel, WIDTH) - lower)
-            tint += (upper + down * (lower - upper)) * (weight * load(basis, functions + channel, WIDTH))
-        light -= weight
-        if light == 0.0:
+            residual += (upper + down * (lower - upper)) * (weight * load(basis, functions + channel, WIDTH))
+        transmittance -= weight
+        if transmittance == 0.0:
             break
     for channel in range(3):
-        add_total(picture, 3 * ray + channel, tint * load(masks, 16 * channel + work.lane, WIDTH))
+        add_total(picture, 3 * ray + channel, residual * load(masks, 16 * channel + work.lane, WIDTH))
     if work.lane == 0:
         add_one(picture, 3 * ray, red)
         add_one(picture, 3 * ray + 1, green)
         add_one(picture, 3 * ray + 2, blue)
-        opacities[ray], medians[ray] = 1.0 - light, median
+        opacities[ray], medians[ray] = 1.0 - transmittance, median

@@ -5,8 +5,8 @@ from core_ns.kernels.language import f32, inline
 TILE_HEIGHT, TILE_WIDTH = 8, 16
 LEAST_ALPHA = 0.006
 """A sample that is fainter than this is left out."""
-LEAST_LIGHT = 0.008
-"""A sample that would leave less light than this takes all that reaches it, as the last plane does."""
+LEAST_TRANSMITTANCE = 0.008
+"""A sample that would leave less transmittance than this takes all that is left, as the last plane does."""
 EDGE = 1.001
 """Positions stop this many texels before a table's end, so that they always have a next texel."""
 

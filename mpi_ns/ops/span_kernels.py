@@ -15,22 +15,22 @@ from core_ns.kernels.language import (
     Work,
     add,
     any_nonzero,
+    broadcast,
     f32,
     inline,
     load,
     prefetch,
-    spread,
     store,
     where_positive,
 )
 from core_ns.kernels.launch import kernel
-from mpi_ns.ops.rules import EDGE, LEAST_ALPHA, LEAST_LIGHT, TILE_HEIGHT, TILE_WIDTH, bounded, group_of
+from mpi_ns.ops.rules import EDGE, LEAST_ALPHA, LEAST_TRANSMITTANCE, TILE_HEIGHT, TILE_WIDTH, bounded, group_of
 
 SPAN = 16
 COUNTS = 254.5
 """A pixel counts if its fourth value is above this."""
-# An entry holds a span of each of these. Going back, the first two become alpha's slope and the sample's weight.
-_ALPHA, _LIGHT, _PLANE, _RED, _GREEN, _BLUE, ENTRY = range(0, 7 * SPAN, SPAN)
+# An entry holds a span of each of these. Going back, the first two become alpha's gradient and the sample's weight.
+_ALPHA, _TRANSMITTANCE, _PLANE, _RED, _GREEN, _BLUE, ENTRY = range(0, 7 * SPAN, SPAN)
 _ROWS_PER_OWNER = 4
 
 
@@ -102,7 +102,7 @@ def _footprint(view: Floats, path: Path, plane: int, lane: int) -> Footprint:
 def _tent(offsets: Lanes, tap: int) -> Lanes:
     miss = offsets - f32(tap)
     share = where_positive(miss, 1.0 - miss, 1.0 + miss)
-    return where_positive(share, share, spread(0.0))
+    return where_positive(share, share, broadcast(0.0))
 
 
 @inline
@@ -119,19 +119,19 @@ def _fetch_ahead(table: Floats, at: int, width: int) -> None:
 
 
 @inline
-def _alpha(alphas: Floats, path: Path, plane: int, spot: Footprint, light: Lanes) -> Lanes:
-    """The share of `light` that the plane takes."""
-    start, alpha = plane * path.height * path.width, spread(1.0 if plane == path.planes - 1 else 0.0)
+def _alpha(alphas: Floats, path: Path, plane: int, spot: Footprint, transmittance: Lanes) -> Lanes:
+    """The share of `transmittance` that the plane takes."""
+    start, alpha = plane * path.height * path.width, broadcast(1.0 if plane == path.planes - 1 else 0.0)
     _fetch_ahead(alphas, start + spot.texel, path.width)
     for tap in range(spot.taps):
         alpha += _tent(spot.offsets, tap) * _tapped(alphas, start, path.width, spot, tap)
-    taken = where_positive(LEAST_LIGHT - light * (1.0 - alpha), spread(1.0), alpha)
-    return where_positive(LEAST_ALPHA - alpha, spread(0.0), taken)
+    taken = where_positive(LEAST_TRANSMITTANCE - transmittance * (1.0 - alpha), broadcast(1.0), alpha)
+    return where_positive(LEAST_ALPHA - alpha, broadcast(0.0), taken)
 
 
 @inline
 def _colour(colours: Floats, path: Path, group: int, spot: Footprint) -> tuple[Lanes, Lanes, Lanes]:
-    layer, red, green, blue = path.height * path.width, spread(0.0), spread(0.0), spread(0.0)
+    layer, red, green, blue = path.height * path.width, broadcast(0.0), broadcast(0.0), broadcast(0.0)
     for channel in range(3):
         _fetch_ahead(colours, (3 * group + channel) * layer + spot.texel, path.width)
     for tap in range(spot.taps):
@@ -143,8 +143,8 @@ def _colour(colours: Floats, path: Path, group: int, spot: Footprint) -> tuple[L
 
 
 @inline
-def _tint(
-    tints: Floats, rows: int, columns: int, path: Path, plane: int, group: int, numbers: Lanes
+def _residual_colour(
+    residuals: Floats, rows: int, columns: int, path: Path, plane: int, group: int, numbers: Lanes
 ) -> tuple[Lanes, Lanes, Lanes]:
     """A span covers few cells, so each in turn is spread over the lanes near it."""
     scale, layer, last = f32(columns) / f32(path.width), rows * columns, f32(columns) - EDGE
@@ -154,14 +154,14 @@ def _tint(
     )
     y = bounded((path.y + f32(plane) * path.step_y + 0.5) * f32(rows) / f32(path.height) - 0.5, f32(rows) - EDGE)
     places, start, down = x + step * numbers, (3 * group * rows + int(y)) * columns, y - f32(int(y))
-    places = where_positive(places - last, spread(last), where_positive(places, places, spread(0.0)))
-    red, green, blue = spread(0.0), spread(0.0), spread(0.0)
+    places = where_positive(places - last, broadcast(last), where_positive(places, places, broadcast(0.0)))
+    red, green, blue = broadcast(0.0), broadcast(0.0), broadcast(0.0)
     for column in range(int(bounded(x, last)), int(bounded(x + f32(SPAN - 1) * step, last)) + 2):
         lower, at = down * _tent(places, column), start + column
         upper = _tent(places, column) - lower
-        red += upper * tints[at] + lower * tints[at + columns]
-        green += upper * tints[at + layer] + lower * tints[at + layer + columns]
-        blue += upper * tints[at + 2 * layer] + lower * tints[at + 2 * layer + columns]
+        red += upper * residuals[at] + lower * residuals[at + columns]
+        green += upper * residuals[at + layer] + lower * residuals[at + layer + columns]
+        blue += upper * residuals[at + 2 * layer] + lower * residuals[at + 2 * layer + columns]
     return red, green, blue
 
 
@@ -178,30 +178,34 @@ def render(
     alphas: Floats,
     live: Bytes,
     colours: Floats,
-    tints: Floats,
-    tint_groups: int,
-    tint_rows: int,
-    tint_columns: int,
+    residuals: Floats,
+    residual_groups: int,
+    residual_rows: int,
+    residual_columns: int,
     picture: Floats,
 ) -> None:
-    path, zero = _path(view, work.item, columns, planes, height, width), spread(0.0)
+    path, zero = _path(view, work.item, columns, planes, height, width), broadcast(0.0)
     for lane in range(work.lane, SPAN, WIDTH):
-        light, median, red, green, blue, plane = spread(1.0), zero, zero, zero, zero, -1
-        while plane < planes - 1 and any_nonzero(light):
+        transmittance, median, red, green, blue, plane = broadcast(1.0), zero, zero, zero, zero, -1
+        while plane < planes - 1 and any_nonzero(transmittance):
             plane = _next_plane(live, path, plane + 1)
             spot = _footprint(view, path, plane, lane)
-            weight = light * _alpha(alphas, path, plane, spot, light)
+            weight = transmittance * _alpha(alphas, path, plane, spot, transmittance)
             if any_nonzero(weight):
                 r, g, b = _colour(colours, path, group_of(plane, groups, planes), spot)
-                group, numbers = group_of(plane, tint_groups, planes), load(view, lane, WIDTH)
-                tint_r, tint_g, tint_b = _tint(tints, tint_rows, tint_columns, path, plane, group, numbers)
-                red, green, blue = (
-                    red + weight * (r + tint_r),
-                    green + weight * (g + tint_g),
-                    blue + weight * (b + tint_b),
+                group, numbers = group_of(plane, residual_groups, planes), load(view, lane, WIDTH)
+                residual_r, residual_g, residual_b = _residual_colour(
+                    residuals, residual_rows, residual_columns, path, plane, group, numbers
                 )
-                median = where_positive(light - 0.5, f32(plane) - 0.5 + (light - 0.5) / (weight + 1e-20), median)
-                light -= weight
+                red, green, blue = (
+                    red + weight * (r + residual_r),
+                    green + weight * (g + residual_g),
+                    blue + weight * (b + residual_b),
+                )
+                median = where_positive(
+                    transmittance - 0.5, f32(plane) - 0.5 + (transmittance - 0.5) / (weight + 1e-20), median
+                )
+                transmittance -= weight
         pixel = work.item * SPAN + lane
         store(picture, pixel, WIDTH, red)
         store(picture, rows * columns + pixel, WIDTH, green)
@@ -228,50 +232,55 @@ def compare(
     live: Bytes,
     colours: Floats,
     truth: Floats,
-    spread_weight: float,
+    distortion_weight: float,
 ) -> None:
     path, picture = _path(view, first + work.item, columns, planes, height, width), rows * columns
-    zero, pull = spread(0.0), 2.0 * spread_weight / f32(planes)
+    zero, pull = broadcast(0.0), 2.0 * distortion_weight / f32(planes)
     for lane in range(work.lane, SPAN, WIDTH):
         pixel = (first + work.item) * SPAN + lane
-        light = where_positive(load(truth, 3 * picture + pixel, WIDTH) - COUNTS, spread(1.0), zero)
-        miss_r = load(truth, pixel, WIDTH) * light * (-1.0 / f32(255))
-        miss_g = load(truth, picture + pixel, WIDTH) * light * (-1.0 / f32(255))
-        miss_b = load(truth, 2 * picture + pixel, WIDTH) * light * (-1.0 / f32(255))
+        transmittance = where_positive(load(truth, 3 * picture + pixel, WIDTH) - COUNTS, broadcast(1.0), zero)
+        miss_r = load(truth, pixel, WIDTH) * transmittance * (-1.0 / f32(255))
+        miss_g = load(truth, picture + pixel, WIDTH) * transmittance * (-1.0 / f32(255))
+        miss_b = load(truth, 2 * picture + pixel, WIDTH) * transmittance * (-1.0 / f32(255))
         mean_plane, plane, count = zero, -1, 0
-        while plane < planes - 1 and any_nonzero(light):
+        while plane < planes - 1 and any_nonzero(transmittance):
             plane = _next_plane(live, path, plane + 1)
             spot = _footprint(view, path, plane, lane)
-            alpha = _alpha(alphas, path, plane, spot, light)
-            weight = light * alpha
+            alpha = _alpha(alphas, path, plane, spot, transmittance)
+            weight = transmittance * alpha
             if any_nonzero(weight):
                 red, green, blue = _colour(colours, path, group_of(plane, groups, planes), spot)
                 entry = (count * spans + work.item) * ENTRY + lane
                 store(entries, entry + _ALPHA, WIDTH, alpha)
-                store(entries, entry + _LIGHT, WIDTH, light)
-                store(entries, entry + _PLANE, WIDTH, spread(f32(plane)))
+                store(entries, entry + _TRANSMITTANCE, WIDTH, transmittance)
+                store(entries, entry + _PLANE, WIDTH, broadcast(f32(plane)))
                 store(entries, entry + _RED, WIDTH, red)
                 store(entries, entry + _GREEN, WIDTH, green)
                 store(entries, entry + _BLUE, WIDTH, blue)
                 miss_r, miss_g, miss_b = miss_r + weight * red, miss_g + weight * green, miss_b + weight * blue
-                mean_plane, light, count = mean_plane + weight * f32(plane), light - weight, count + 1
+                mean_plane, transmittance, count = mean_plane + weight * f32(plane), transmittance - weight, count + 1
         counts[work.item * SPAN + lane] = count
         store(misses, pixel, WIDTH, miss_r)
         store(misses, picture + pixel, WIDTH, miss_g)
         store(misses, 2 * picture + pixel, WIDTH, miss_b)
 
-        # `worth` is the loss's slope by a sample's weight, and `behind` the mean worth of all that the sample hides.
+        # `worth` is the loss's gradient by a sample's weight, and `behind` the mean worth of all that the sample hides.
         behind, later_planes = zero, zero
         for index in range(count - 1, -1, -1):
             entry = (index * spans + work.item) * ENTRY + lane
-            alpha, light = load(entries, entry + _ALPHA, WIDTH), load(entries, entry + _LIGHT, WIDTH)
-            weight, number = light * alpha, entries[entry + _PLANE]
+            alpha, transmittance = load(entries, entry + _ALPHA, WIDTH), load(entries, entry + _TRANSMITTANCE, WIDTH)
+            weight, number = transmittance * alpha, entries[entry + _PLANE]
             later_planes += weight * number
-            worth = pull * (number * (1.0 - 2.0 * light) + 2.0 * later_planes - mean_plane)
+            worth = pull * (number * (1.0 - 2.0 * transmittance) + 2.0 * later_planes - mean_plane)
             worth += miss_r * load(entries, entry + _RED, WIDTH) + miss_g * load(entries, entry + _GREEN, WIDTH)
             worth += miss_b * load(entries, entry + _BLUE, WIDTH)
-            store(entries, entry + _ALPHA, WIDTH, where_positive(alpha * (1.0 - alpha), light * (worth - behind), zero))
-            store(entries, entry + _LIGHT, WIDTH, weight)
+            store(
+                entries,
+                entry + _ALPHA,
+                WIDTH,
+                where_positive(alpha * (1.0 - alpha), transmittance * (worth - behind), zero),
+            )
+            store(entries, entry + _TRANSMITTANCE, WIDTH, weight)
             behind += alpha * (worth - behind)
 
 
@@ -316,13 +325,13 @@ def scatter(
                 _fetch_ahead(alpha_gradient, plane * layer + spot.texel, width)
             for channel in range(3):
                 _fetch_ahead(colour_gradient, (3 * group + channel) * layer + spot.texel, width)
-            slope, weight = load(entries, entry + _ALPHA, WIDTH), load(entries, entry + _LIGHT, WIDTH)
+            grad, weight = load(entries, entry + _ALPHA, WIDTH), load(entries, entry + _TRANSMITTANCE, WIDTH)
             for tap in range(spot.taps):
                 for lower in range(top, bottom):
                     share = _tent(spot.offsets, tap) * (spot.down if lower else 1.0 - spot.down)
                     texel, room = spot.texel + lower * width + tap, spot.room - tap
                     if with_alpha:
-                        add(alpha_gradient, plane * layer + texel, room, share * slope)
+                        add(alpha_gradient, plane * layer + texel, room, share * grad)
                     add(colour_gradient, 3 * group * layer + texel, room, share * weight * miss_r)
                     add(colour_gradient, (3 * group + 1) * layer + texel, room, share * weight * miss_g)
                     add(colour_gradient, (3 * group + 2) * layer + texel, room, share * weight * miss_b)

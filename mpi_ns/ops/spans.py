@@ -13,9 +13,9 @@ from torch import Tensor
 from core_ns.kernels.launch import count_parts, has_kernels
 from core_ns.kernels.tables import scratch
 from mpi_ns.ops import span_kernels as kernels
-from mpi_ns.ops.gloss import Origin
 from mpi_ns.ops.planes import RAYS_PER_CHUNK, Planes, blended, median_planes, weigh
 from mpi_ns.ops.span_kernels import COUNTS, ENTRY, SPAN
+from mpi_ns.ops.view_dependence import Origin
 
 _SPANS_PER_LAUNCH = {"cpu": 1024, "cuda": 8192}
 """On a CPU, what passes from one kernel to the next should stay in the cache."""
@@ -53,18 +53,18 @@ def safe_limits(origin: Origin, height: int, width: int) -> tuple[float, float, 
 
 
 @torch.no_grad()
-def render_window(planes: Planes, tints: Tensor, window: Window) -> Tensor:
-    """[4, rows, columns]: red, green, blue, and the fractional plane by which each ray has lost half its light.
+def render_window(planes: Planes, residuals: Tensor, window: Window) -> Tensor:
+    """[4, rows, columns]: red, green, blue, and the fractional plane by which each ray has a transmittance of one half.
 
-    `tints` [groups, 3, h, w] are added to the planes' colours.
+    `residuals` [groups, 3, h, w] are added to the planes' colours.
     """
     picture = scratch(planes.alpha.device, 4, window.rows, window.stride)
     if has_kernels(picture):
-        tables = planes.alpha, planes.live, planes.colours, tints, len(tints), *tints.shape[2:]
+        tables = planes.alpha, planes.live, planes.colours, residuals, len(residuals), *residuals.shape[2:]
         kernels.render(picture[0].numel() // SPAN, *_arguments(planes, window), *tables, picture)
     else:
         for pixels, places, weights in _samples(planes, window, torch.ones_like(picture[0], dtype=torch.bool)):
-            colours = blended(planes.colours, places, weights) + blended(tints, places, weights)
+            colours = blended(planes.colours, places, weights) + blended(residuals, places, weights)
             picture.flatten(1)[:, pixels] = torch.cat([colours.T, median_planes(weights)[None]])
     return picture[..., : window.columns]
 
@@ -75,16 +75,16 @@ def add_photo_gradient(
     photo: Tensor,
     colour_gradient: Tensor,
     alpha_gradient: Tensor | None = None,
-    spread_weight: float = 0.0,
+    distortion_weight: float = 0.0,
 ) -> Tensor:
     """Adds to the gradients, and returns the sum of the squared errors.
 
     `photo` is [4, rows, stride], from 0 to 255, and a pixel counts where its fourth value is 255. The loss is the sum
-    over pixels of half the squared error, plus `spread_weight` times the expected distance, in depths of the whole
+    over pixels of half the squared error, plus `distortion_weight` times the expected distance, in depths of the whole
     stack, between two of the ray's samples.
     """
     if not has_kernels(planes.alpha):
-        return _add_by_definition(planes, window, photo, colour_gradient, alpha_gradient, spread_weight)
+        return _add_by_definition(planes, window, photo, colour_gradient, alpha_gradient, distortion_weight)
     device, arguments = planes.alpha.device, _arguments(planes, window)
     truth, misses = scratch(device, *photo.shape).copy_(photo), scratch(device, 3, *photo.shape[1:])
     spans, most = misses[0].numel() // SPAN, _SPANS_PER_LAUNCH[device.type]
@@ -98,7 +98,7 @@ def add_photo_gradient(
         count = min(most, spans - first)
         counts = torch.empty(count, SPAN, dtype=torch.int64, device=device)
         shared = *arguments, first, count, scratch(device, len(planes.alpha), count, ENTRY), counts, misses
-        kernels.compare(count, *shared, planes.alpha, planes.live, planes.colours, truth, spread_weight)
+        kernels.compare(count, *shared, planes.alpha, planes.live, planes.colours, truth, distortion_weight)
         kernels.scatter(count, *shared, owners, *gradients)
     return misses.view(-1) @ misses.view(-1)
 
@@ -118,7 +118,12 @@ def _samples(planes: Planes, window: Window, counts: Tensor) -> Iterator[tuple[T
 
 @torch.enable_grad()
 def _add_by_definition(
-    planes: Planes, window: Window, photo: Tensor, colour_gradient: Tensor, alpha_gradient: Tensor | None, spread: float
+    planes: Planes,
+    window: Window,
+    photo: Tensor,
+    colour_gradient: Tensor,
+    alpha_gradient: Tensor | None,
+    distortion_weight: float,
 ) -> Tensor:
     planes = replace(
         planes, alpha=planes.alpha.detach().requires_grad_(), colours=planes.colours.detach().requires_grad_()
@@ -127,6 +132,6 @@ def _add_by_definition(
     depths, total = torch.arange(len(planes.alpha), device=photo.device) / len(planes.alpha), planes.alpha.new_zeros(())
     for pixels, places, weights in _samples(planes, window, photo[3] > COUNTS):
         squares = (blended(planes.colours, places, weights) - photo[:3].flatten(1).T[pixels] / 255).square().sum()
-        (squares / 2 + spread * (weights @ (depths[:, None] - depths).abs() * weights).sum()).backward()
+        (squares / 2 + distortion_weight * (weights @ (depths[:, None] - depths).abs() * weights).sum()).backward()
         total += squares.detach()
     return total

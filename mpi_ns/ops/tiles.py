@@ -17,11 +17,11 @@ from core_ns.kernels.language import (
     Lanes,
     Work,
     any_nonzero,
+    broadcast,
     f32,
     inline,
     load,
     root,
-    spread,
     store,
     where_positive,
 )
@@ -74,7 +74,7 @@ def texel_mask(live: Tensor) -> Tensor:
 def add_smoothing_gradient(
     table: Tensor, live: Tensor, gradient: Tensor, weight: float, knee: float, l1: float
 ) -> None:
-    """The slope of Huber's loss between neighbours, which reaches `weight` at a difference of `knee`, plus `l1`.
+    """The gradient of Huber's loss between neighbours, which reaches `weight` at a difference of `knee`, plus `l1`.
 
     A layer's first and last rows are left out, and the end of one row counts as beside the start of the next.
     """
@@ -104,13 +104,13 @@ def update(table: Tensor, live: Tensor, gradient: Tensor, squares: Tensor, rule:
 @inline
 def _stepped_alpha(alpha: Any, step: Any) -> Any:
     """sigmoid(logit(alpha) - step), with a ratio in place of the exponential. For lanes or tensors."""
-    odds = alpha * (2.0 - step)
-    return odds / (odds + (1.0 - alpha) * (2.0 + step))
+    probabilities = alpha * (2.0 - step)
+    return probabilities / (probabilities + (1.0 - alpha) * (2.0 + step))
 
 
 @inline
 def _between(value: Lanes, lowest: float, highest: float) -> Lanes:
-    return where_positive(lowest - value, spread(lowest), where_positive(value - highest, spread(highest), value))
+    return where_positive(lowest - value, broadcast(lowest), where_positive(value - highest, broadcast(highest), value))
 
 
 @inline
@@ -127,7 +127,7 @@ def _find_live(work: Work, alpha: Floats, height: int, width: int, live: Bytes) 
     for row in range(max(top - 1, layer_top), min(top + TILE_HEIGHT + 1, layer_top + height)):
         for column in range(max(left - 1, 0) + work.lane, end, WIDTH):
             shortfall = LEAST_ALPHA - load(alpha, row * width + column, end - column)
-            if any_nonzero(where_positive(shortfall, spread(0.0), spread(1.0))):
+            if any_nonzero(where_positive(shortfall, broadcast(0.0), broadcast(1.0))):
                 live[work.item] = 1
                 return
 
@@ -151,7 +151,7 @@ def _smooth(
     for row in range(max(top, layer_top + 1), min(top + TILE_HEIGHT, layer_top + height - 1)):
         start = row * width + left
         for at in range(start + work.lane, start + TILE_WIDTH, WIDTH):
-            value, pull = load(table, at, WIDTH), spread(0.0)
+            value, pull = load(table, at, WIDTH), broadcast(0.0)
             for neighbour in (at - 1, at + 1, at - width, at + width):
                 pull += _between(value - load(table, neighbour, WIDTH), -knee, knee)
             store(gradient, at, WIDTH, load(gradient, at, WIDTH) + pull * (weight / knee) + l1)
@@ -176,7 +176,7 @@ def _update(
         return
     top, left = _corner(work.item, width)
     for column in range(left + work.lane, left + TILE_WIDTH, WIDTH):
-        start, own, total = top * width + column, top // TILE_HEIGHT * width + column, spread(0.0)
+        start, own, total = top * width + column, top // TILE_HEIGHT * width + column, broadcast(0.0)
         for at in range(start, start + TILE_HEIGHT * width, width):
             total += load(gradient, at, WIDTH) * load(gradient, at, WIDTH)
         # The tiny terms keep both tables out of the denormal range, where arithmetic is many times slower.
@@ -184,10 +184,10 @@ def _update(
         store(squares, own, WIDTH, square)
         rates = rate / (root(square) + eps)
         for at in range(start, start + TILE_HEIGHT * width, width):
-            slope, value = load(gradient, at, WIDTH), load(table, at, WIDTH)
-            step = _between(rates * slope, -_LONGEST_STEP, _LONGEST_STEP)
+            grad, value = load(gradient, at, WIDTH), load(table, at, WIDTH)
+            step = _between(rates * grad, -_LONGEST_STEP, _LONGEST_STEP)
             if is_alpha:
                 store(table, at, WIDTH, _between(_stepped_alpha(value, step), FAINTEST, DENSEST))
             else:
                 store(table, at, WIDTH, _between(value - step, 0.0, 1.0))
-            store(gradient, at, WIDTH, momentum * slope + 1e-15)
+            store(gradient, at, WIDTH, momentum * grad + 1e-15)

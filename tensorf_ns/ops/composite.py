@@ -21,7 +21,7 @@ class Choice:
     """[R + 1], into `indices`."""
     indices: Tensor
     """[M], into the samples."""
-    boosts: Tensor
+    importance_weights: Tensor
     """[S], one over the chance with which a sample was chosen, or 0 if it was not."""
 
 
@@ -36,21 +36,23 @@ def _ray_sum(values: Tensor, rays: Tensor, starts: Tensor) -> Tensor:
 
 
 def weigh(optical_depths: Tensor, samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
-    """Each sample's weight [S], and each ray's opacity [R] and spread [R].
+    """Each sample's weight [S], and each ray's opacity [R] and distortion loss [R].
 
-    A weight is the light that the sample stops. The sample that makes its ray all but opaque stops all that is left.
-    The spread is the sum of w_i w_j |s_i - s_j| over all pairs, with s the distance travelled in the unit cube.
+    A weight is the transmittance that a sample takes. The one that makes its ray all but opaque takes all that is left.
+    The distortion loss is the sum of w_i w_j |s_i - s_j| over all pairs, with s the distance in the unit cube.
     """
     points = samples.points.detach()
     if has_kernels(optical_depths):
         return _Weigh.apply(optical_depths.contiguous(), samples.starts, points.contiguous())
     optical_depths = optical_depths.clamp(max=2 * CLOSING_DEPTH)  # a huge one would swamp the sums
     depths = _running_sum(optical_depths, samples)
-    light, passing = (torch.exp(-depth) * (depth < CLOSING_DEPTH) for depth in (depths - optical_depths, depths))
-    weights = light - passing
+    transmittance, passing = (
+        torch.exp(-depth) * (depth < CLOSING_DEPTH) for depth in (depths - optical_depths, depths)
+    )
+    weights = transmittance - passing
     gaps = (points - points.roll(1, 0)).norm(dim=1)  # a ray's first gap has no weight before it
-    spreads = 2 * weights * _running_sum((_running_sum(weights, samples) - weights) * gaps, samples)
-    return weights, _ray_sum(weights, samples.rays, samples.starts), _ray_sum(spreads, samples.rays, samples.starts)
+    distortions = 2 * weights * _running_sum((_running_sum(weights, samples) - weights) * gaps, samples)
+    return weights, _ray_sum(weights, samples.rays, samples.starts), _ray_sum(distortions, samples.rays, samples.starts)
 
 
 @torch.no_grad()
@@ -67,16 +69,16 @@ def choose(weights: Tensor, opacities: Tensor, samples: Samples, offsets: Tensor
         starts = starts_from_counts(_ray_sum(is_chosen.long(), samples.rays, samples.starts))
         return Choice(starts, is_chosen.nonzero()[:, 0], torch.where(is_chosen, 1 / chances, 0))
     count = len(opacities)
-    boosts, counts = torch.empty_like(weights), samples.starts.new_empty(count)
-    kernels.choose(count, samples.starts, weights, opacities, offsets.contiguous(), quantum, boosts, counts)
-    return _listed(samples, boosts, counts)
+    importance_weights, counts = torch.empty_like(weights), samples.starts.new_empty(count)
+    kernels.choose(count, samples.starts, weights, opacities, offsets.contiguous(), quantum, importance_weights, counts)
+    return _listed(samples, importance_weights, counts)
 
 
-def _listed(samples: Samples, boosts: Tensor, counts: Tensor) -> Choice:
+def _listed(samples: Samples, importance_weights: Tensor, counts: Tensor) -> Choice:
     starts = starts_from_counts(counts)
     indices = starts.new_empty(int(starts[-1]))
-    kernels.list_chosen(len(counts), samples.starts, boosts, starts, indices)
-    return Choice(starts, indices, boosts)
+    kernels.list_chosen(len(counts), samples.starts, importance_weights, starts, indices)
+    return Choice(starts, indices, importance_weights)
 
 
 @torch.no_grad()
@@ -86,30 +88,30 @@ def merge(weights: Tensor, samples: Samples, choice: Choice, quantum: float, sca
     A group lies in one band of `quantum` of its ray's weight. It also ends at a gap that is longer than 1 once the
     unit cube is stretched by `scales` [3].
     """
-    boosts, chosen, points = torch.zeros_like(weights), choice.indices, samples.points.contiguous()
+    importance_weights, chosen, points = torch.zeros_like(weights), choice.indices, samples.points.contiguous()
     if has_kernels(weights):
         shifts, counts = scratch(points.device, *points.shape), chosen.new_empty(len(choice.starts) - 1)
-        arguments = choice.starts, chosen, weights, choice.boosts, points, scales, quantum
-        kernels.merge(len(counts), *arguments, boosts, shifts, counts)
-        merged = _listed(samples, boosts, counts)
+        arguments = choice.starts, chosen, weights, choice.importance_weights, points, scales, quantum
+        kernels.merge(len(counts), *arguments, importance_weights, shifts, counts)
+        merged = _listed(samples, importance_weights, counts)
         return merged, shifts.index_select(0, merged.indices)
-    shares, points, rays = weights * choice.boosts, points[chosen], samples.rays[chosen]
+    shares, points, rays = weights * choice.importance_weights, points[chosen], samples.rays[chosen]
     bands, shares = ((_running_sum(shares, samples) - shares / 2) / quantum).floor()[chosen], shares[chosen]
     is_first = (bands != bands.roll(1)) | (((points - points.roll(1, 0)) * scales).norm(dim=1) > 1)
     is_first |= torch.arange(len(rays), device=rays.device) == choice.starts[rays]
     groups, leaders = is_first.cumsum(0) - 1, chosen[is_first]
     moments = shares[:, None] * torch.nn.functional.pad(points, (0, 1), value=1)
     sums = moments.new_zeros(len(leaders), 4).index_add_(0, groups, moments)
-    boosts[leaders] = sums[:, 3] / weights[leaders]
+    importance_weights[leaders] = sums[:, 3] / weights[leaders]
     starts = starts_from_counts(_ray_sum(is_first.long(), rays, choice.starts))
-    return Choice(starts, leaders, boosts), sums[:, :3] / sums[:, 3:] - points[is_first]
+    return Choice(starts, leaders, importance_weights), sums[:, :3] / sums[:, 3:] - points[is_first]
 
 
 def blend(weights: Tensor, values: Tensor, samples: Samples, choice: Choice) -> Tensor:
     """Each ray's weighted mean [R, 3] of the chosen samples' `values` [M, 3]. It is 0 where none was chosen."""
     if has_kernels(weights):
         return _Blend.apply(weights, values.contiguous(), choice)
-    shares, rays = (weights * choice.boosts)[choice.indices, None], samples.rays[choice.indices]
+    shares, rays = (weights * choice.importance_weights)[choice.indices, None], samples.rays[choice.indices]
     return _ray_sum(shares * values, rays, choice.starts) / (_ray_sum(shares, rays, choice.starts) + LEAST_SHARE)
 
 
@@ -131,16 +133,20 @@ class _Weigh(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, optical_depths: Tensor, starts: Tensor, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         count = len(starts) - 1
-        weights, opacities, spreads = torch.empty_like(optical_depths), points.new_empty(count), points.new_empty(count)
-        kernels.weigh(count, starts, optical_depths, points, weights, opacities, spreads)
+        weights, opacities, distortions = (
+            torch.empty_like(optical_depths),
+            points.new_empty(count),
+            points.new_empty(count),
+        )
+        kernels.weigh(count, starts, optical_depths, points, weights, opacities, distortions)
         ctx.save_for_backward(starts, points, weights, opacities)
-        return weights, opacities, spreads
+        return weights, opacities, distortions
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         starts, points, weights, opacities = ctx.saved_tensors
         result = torch.empty_like(weights)
-        upstream = (slope.contiguous() for slope in slopes)
+        upstream = (grad.contiguous() for grad in grads)
         kernels.weigh_backward(len(opacities), starts, points, weights, opacities, *upstream, result)
         return result, None, None
 
@@ -150,7 +156,7 @@ class _Blend(torch.autograd.Function):
     def forward(ctx: Any, weights: Tensor, values: Tensor, choice: Choice) -> Tensor:
         count = len(choice.starts) - 1
         means, sums = values.new_empty(count, 3), values.new_empty(count)
-        arguments = choice.starts, choice.indices, weights, choice.boosts, values, means, sums
+        arguments = choice.starts, choice.indices, weights, choice.importance_weights, values, means, sums
         kernels.blend(count, *arguments)
         ctx.save_for_backward(*arguments)
         return means
@@ -158,6 +164,6 @@ class _Blend(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         _, _, weights, _, values, _, _ = arguments = ctx.saved_tensors
-        weight_slopes, value_slopes = torch.zeros_like(weights), torch.empty_like(values)
-        kernels.blend_backward(len(upstream), *arguments, upstream.contiguous(), weight_slopes, value_slopes)
-        return weight_slopes, value_slopes, None
+        weight_grads, value_grads = torch.zeros_like(weights), torch.empty_like(values)
+        kernels.blend_backward(len(upstream), *arguments, upstream.contiguous(), weight_grads, value_grads)
+        return weight_grads, value_grads, None

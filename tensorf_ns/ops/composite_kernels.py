@@ -27,18 +27,18 @@ def weigh(
     points: Floats,
     weights: Floats,
     opacities: Floats,
-    spreads: Floats,
+    distortions: Floats,
 ) -> None:
     first = starts[work.item]
-    depth, light, leverage, spread = 0.0, 1.0, 0.0, 0.0
+    depth, transmittance, leverage, distortion = 0.0, 1.0, 0.0, 0.0
     for sample in range(first, starts[work.item + 1]):
         depth += optical_depths[sample]
         passing = 0.0 if depth >= CLOSING_DEPTH else math.exp(-depth)
-        weights[sample] = light - passing
-        leverage += (1.0 - light) * _gap(points, sample, first)
-        spread += 2.0 * (light - passing) * leverage
-        light = passing
-    opacities[work.item], spreads[work.item] = 1.0 - light, spread
+        weights[sample] = transmittance - passing
+        leverage += (1.0 - transmittance) * _gap(points, sample, first)
+        distortion += 2.0 * (transmittance - passing) * leverage
+        transmittance = passing
+    opacities[work.item], distortions[work.item] = 1.0 - transmittance, distortion
 
 
 @kernel(grain=128)
@@ -48,23 +48,23 @@ def weigh_backward(
     points: Floats,
     weights: Floats,
     opacities: Floats,
-    weight_slopes: Floats,
-    opacity_slopes: Floats,
-    spread_slopes: Floats,
-    depth_slopes: Floats,
+    weight_grads: Floats,
+    opacity_grads: Floats,
+    distortion_grads: Floats,
+    depth_grads: Floats,
 ) -> None:
     first, end, opacity = starts[work.item], starts[work.item + 1], opacities[work.item]
-    # Walking backwards: `behind` is the weight past this sample, and `later` the slope that all of it carries.
+    # Walking backwards: `behind` is the weight past this sample, and `later` the gradient that all of it carries.
     behind, later = 0.0, 0.0
-    # The slope of the spread is twice the weighted distance to all samples. It starts as that of the last one.
+    # The distortion loss has twice the weighted distance to all samples as its gradient. First, the last sample's.
     leverage, before = 0.0, 0.0
     for sample in range(first, end):
         leverage += before * _gap(points, sample, first)
         before += weights[sample]
     for sample in range(end - 1, first - 1, -1):
-        slope = weight_slopes[sample] + opacity_slopes[work.item] + 2.0 * spread_slopes[work.item] * leverage
-        depth_slopes[sample] = slope * (1.0 - opacity + behind) - later
-        later += slope * weights[sample]
+        grad = weight_grads[sample] + opacity_grads[work.item] + 2.0 * distortion_grads[work.item] * leverage
+        depth_grads[sample] = grad * (1.0 - opacity + behind) - later
+        later += grad * weights[sample]
         behind += weights[sample]
         leverage += (2.0 * behind - opacity) * _gap(points, sample, first)
 
@@ -77,7 +77,7 @@ def choose(
     opacities: Floats,
     offsets: Floats,
     quantum: float,
-    boosts: Floats,
+    importance_weights: Floats,
     counts: Ints,
 ) -> None:
     least = max(min(quantum, opacities[work.item]), LEAST_SHARE)
@@ -86,7 +86,7 @@ def choose(
         chance = min(weights[sample] / least, 1.0)
         credit += chance
         is_chosen = credit >= 1.0 and chance > 0.0
-        boosts[sample] = 1.0 / chance if is_chosen else 0.0
+        importance_weights[sample] = 1.0 / chance if is_chosen else 0.0
         credit -= 1.0 if is_chosen else 0.0
         count += 1 if is_chosen else 0
     counts[work.item] = count
@@ -98,11 +98,11 @@ def merge(
     starts: Ints,
     chosen: Ints,
     weights: Floats,
-    boosts: Floats,
+    importance_weights: Floats,
     points: Floats,
     scales: Floats,
     quantum: float,
-    new_boosts: Floats,
+    new_importance_weights: Floats,
     shifts: Floats,
     counts: Ints,
 ) -> None:
@@ -110,7 +110,7 @@ def merge(
     summed = x = y = z = 0.0
     for slot in range(starts[work.item], starts[work.item + 1]):
         sample = chosen[slot]
-        share, point = weights[sample] * boosts[sample], read_vector(points, sample)
+        share, point = weights[sample] * importance_weights[sample], read_vector(points, sample)
         last = read_vector(points, chosen[max(slot - 1, 0)])
         a, b, c = (point[0] - last[0]) * scales[0], (point[1] - last[1]) * scales[1], (point[2] - last[2]) * scales[2]
         own_band = round_down((before + 0.5 * share) / quantum)
@@ -119,7 +119,7 @@ def merge(
             summed = x = y = z = 0.0
         before, summed = before + share, summed + share
         x, y, z, at = x + share * point[0], y + share * point[1], z + share * point[2], 3 * leader
-        new_boosts[leader] = summed / weights[leader]
+        new_importance_weights[leader] = summed / weights[leader]
         shifts[at], shifts[at + 1], shifts[at + 2] = (
             x / summed - points[at],
             y / summed - points[at + 1],
@@ -129,21 +129,28 @@ def merge(
 
 
 @kernel(grain=128)
-def list_chosen(work: Work, starts: Ints, boosts: Floats, chosen_starts: Ints, chosen: Ints) -> None:
+def list_chosen(work: Work, starts: Ints, importance_weights: Floats, chosen_starts: Ints, chosen: Ints) -> None:
     slot = chosen_starts[work.item]
     for sample in range(starts[work.item], starts[work.item + 1]):
-        if boosts[sample] != 0.0:
+        if importance_weights[sample] != 0.0:
             chosen[slot] = sample
             slot += 1
 
 
 @kernel(grain=128)
 def blend(
-    work: Work, starts: Ints, chosen: Ints, weights: Floats, boosts: Floats, values: Floats, means: Floats, sums: Floats
+    work: Work,
+    starts: Ints,
+    chosen: Ints,
+    weights: Floats,
+    importance_weights: Floats,
+    values: Floats,
+    means: Floats,
+    sums: Floats,
 ) -> None:
     x, y, z, summed = 0.0, 0.0, 0.0, LEAST_SHARE
     for slot in range(starts[work.item], starts[work.item + 1]):
-        share, value = weights[chosen[slot]] * boosts[chosen[slot]], read_vector(values, slot)
+        share, value = weights[chosen[slot]] * importance_weights[chosen[slot]], read_vector(values, slot)
         x, y, z, summed = x + share * value[0], y + share * value[1], z + share * value[2], summed + share
     at = 3 * work.item
     means[at], means[at + 1], means[at + 2], sums[work.item] = x / summed, y / summed, z / summed, summed
@@ -155,21 +162,21 @@ def blend_backward(
     starts: Ints,
     chosen: Ints,
     weights: Floats,
-    boosts: Floats,
+    importance_weights: Floats,
     values: Floats,
     means: Floats,
     sums: Floats,
-    mean_slopes: Floats,
-    weight_slopes: Floats,
-    value_slopes: Floats,
+    mean_grads: Floats,
+    weight_grads: Floats,
+    value_grads: Floats,
 ) -> None:
-    (x, y, z), mean = read_vector(mean_slopes, work.item), read_vector(means, work.item)
+    (x, y, z), mean = read_vector(mean_grads, work.item), read_vector(means, work.item)
     for slot in range(starts[work.item], starts[work.item + 1]):
         sample, value, at = chosen[slot], read_vector(values, slot), 3 * slot
-        gain = boosts[sample] / sums[work.item]
-        weight_slopes[sample] = gain * (x * (value[0] - mean[0]) + y * (value[1] - mean[1]) + z * (value[2] - mean[2]))
+        gain = importance_weights[sample] / sums[work.item]
+        weight_grads[sample] = gain * (x * (value[0] - mean[0]) + y * (value[1] - mean[1]) + z * (value[2] - mean[2]))
         share = gain * weights[sample]
-        value_slopes[at], value_slopes[at + 1], value_slopes[at + 2] = share * x, share * y, share * z
+        value_grads[at], value_grads[at + 1], value_grads[at + 2] = share * x, share * y, share * z
 
 
 @kernel(grain=128)

@@ -36,40 +36,40 @@ class _Follow(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         origins = ctx.saved_tensors[0]
-        slopes = torch.empty_like(origins), torch.empty_like(origins)
-        _gather_ray_slopes(len(origins), *ctx.saved_tensors, upstream.contiguous(), *slopes)
-        return *slopes, None, None, None, None
+        grads = torch.empty_like(origins), torch.empty_like(origins)
+        _gather_ray_grads(len(origins), *ctx.saved_tensors, upstream.contiguous(), *grads)
+        return *grads, None, None, None, None
 
 
 @inline
-def _world_slope(space: Floats, kind: int, point: Vector, axis: int, slope: Vector) -> float:
-    """Pulls a slope in the unit cube back to one axis of the world, at a canonical point."""
+def _world_grad(space: Floats, kind: int, point: Vector, axis: int, grad: Vector) -> float:
+    """Pulls a gradient in the unit cube back to one axis of the world, at a canonical point."""
     velocity = warp(space, Ray(kind, point, (space[axis], space[4 + axis], space[8 + axis])), 0.0)[1]
-    return velocity[0] * slope[0] + velocity[1] * slope[1] + velocity[2] * slope[2]
+    return velocity[0] * grad[0] + velocity[1] * grad[1] + velocity[2] * grad[2]
 
 
 @kernel(grain=128)
-def _gather_ray_slopes(
+def _gather_ray_grads(
     work: Work,
     origins: Floats,
     directions: Floats,
     space: Floats,
     starts: Ints,
     distances: Floats,
-    point_slopes: Floats,
-    origin_slopes: Floats,
-    direction_slopes: Floats,
+    point_grads: Floats,
+    origin_grads: Floats,
+    direction_grads: Floats,
 ) -> None:
     kind, (ox, oy, oz), (dx, dy, dz) = canonical_ray(space, origins, directions, work.item)
     x = y = z = lever_x = lever_y = lever_z = 0.0
     for sample in range(starts[work.item], starts[work.item + 1]):
-        distance, slope = distances[sample], read_vector(point_slopes, sample)
+        distance, grad = distances[sample], read_vector(point_grads, sample)
         point = ox + distance * dx, oy + distance * dy, oz + distance * dz
-        a = _world_slope(space, kind, point, 0, slope)
-        b = _world_slope(space, kind, point, 1, slope)
-        c = _world_slope(space, kind, point, 2, slope)
+        a = _world_grad(space, kind, point, 0, grad)
+        b = _world_grad(space, kind, point, 1, grad)
+        c = _world_grad(space, kind, point, 2, grad)
         x, y, z = x + a, y + b, z + c
         lever_x, lever_y, lever_z = lever_x + distance * a, lever_y + distance * b, lever_z + distance * c
     at = 3 * work.item
-    origin_slopes[at], origin_slopes[at + 1], origin_slopes[at + 2] = x, y, z
-    direction_slopes[at], direction_slopes[at + 1], direction_slopes[at + 2] = lever_x, lever_y, lever_z
+    origin_grads[at], origin_grads[at + 1], origin_grads[at + 2] = x, y, z
+    direction_grads[at], direction_grads[at + 1], direction_grads[at + 2] = lever_x, lever_y, lever_z

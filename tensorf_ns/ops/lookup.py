@@ -60,19 +60,19 @@ def lookup_definition(table: Tensor, layout: GridLayout, points: Tensor) -> Tens
     return torch.cat([x, y, z], 1) * torch.cat(planes, 1) if planes else x * y * z
 
 
-def sum_slopes(table: Tensor, layout: GridLayout, points: Tensor) -> Tensor:
+def sum_grads(table: Tensor, layout: GridLayout, points: Tensor) -> Tensor:
     """The gradient [N, 3] of the summed components with respect to each point."""
     if has_kernels(table):
-        return _slopes(table, layout, points.contiguous(), points.new_ones(len(points)), summed=True)
+        return _grads(table, layout, points.contiguous(), points.new_ones(len(points)), summed=True)
     with torch.enable_grad():
         points = points.detach().requires_grad_()
         return torch.autograd.grad(lookup_definition(table, layout, points).sum(), points)[0]
 
 
-def _slopes(table: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor, summed: bool) -> Tensor:
-    count, slopes = len(points), torch.zeros_like(points)
-    kernels.gather_slopes(count, table, layout.on(table.device), points, count, upstream, summed, slopes)
-    return slopes
+def _grads(table: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor, summed: bool) -> Tensor:
+    count, grads = len(points), torch.zeros_like(points)
+    kernels.gather_grads(count, table, layout.on(table.device), points, count, upstream, summed, grads)
+    return grads
 
 
 def _scatter(
@@ -120,5 +120,5 @@ class _Lookup(torch.autograd.Function):
         upstream = upstream.contiguous()
         if ctx.gradient is not None:
             _scatter(table, ctx.layout, points, upstream, ctx.summed, ctx.gradient)
-        slopes = _slopes(table, ctx.layout, points, upstream, ctx.summed) if ctx.needs_input_grad[1] else None
-        return None, slopes, None, None, None, None
+        grads = _grads(table, ctx.layout, points, upstream, ctx.summed) if ctx.needs_input_grad[1] else None
+        return None, grads, None, None, None, None

@@ -10,11 +10,11 @@ from core_ns.kernels.language import (
     Work,
     add,
     add_total,
+    broadcast,
     f32,
     inline,
     load,
     prefetch,
-    spread,
     store,
     total,
 )
@@ -93,24 +93,24 @@ def _site(layout: Ints, voxel: Voxel, term: int) -> Site:
 
 @inline
 def _interpolate(table: Floats, start: int, rank: int, channel: int, fraction: float) -> tuple[Lanes, Lanes]:
-    """The value between two neighbouring texels, and its slope."""
+    """The value between two neighbouring texels, and its gradient."""
     lower = load(table, start + channel, rank - channel)
-    slope = load(table, start + rank + channel, rank - channel) - lower
-    return lower + slope * fraction, slope
+    grad = load(table, start + rank + channel, rank - channel) - lower
+    return lower + grad * fraction, grad
 
 
 @inline
 def _read(table: Floats, site: Site, channel: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """A term's components, and their slopes along w, u and v."""
-    line, line_slope = _interpolate(table, site.line, site.rank, channel, site.w)
-    first, first_slope = _interpolate(table, site.first, site.rank, channel, site.u)
-    second, second_slope = _interpolate(table, site.second, site.rank, channel, site.u if site.is_plane else site.v)
+    """A term's components, and their gradients along w, u and v."""
+    line, line_grad = _interpolate(table, site.line, site.rank, channel, site.w)
+    first, first_grad = _interpolate(table, site.first, site.rank, channel, site.u)
+    second, second_grad = _interpolate(table, site.second, site.rank, channel, site.u if site.is_plane else site.v)
     if site.is_plane:
-        along_u, along_v = first_slope + (second_slope - first_slope) * site.v, second - first
+        along_u, along_v = first_grad + (second_grad - first_grad) * site.v, second - first
         plane = first + along_v * site.v
     else:
-        plane, along_u, along_v = first * second, first_slope * second, first * second_slope
-    return line * plane, line_slope * plane, line * along_u, line * along_v
+        plane, along_u, along_v = first * second, first_grad * second, first * second_grad
+    return line * plane, line_grad * plane, line * along_u, line * along_v
 
 
 @inline
@@ -133,7 +133,7 @@ def prefetch_planes(table: Floats, layout: Ints, point: Vector) -> None:
 @inline
 def sum_at(table: Floats, layout: Ints, point: Vector) -> float:
     """The sum of all components at a point."""
-    voxel, result = locate(layout, point), spread(0.0)
+    voxel, result = locate(layout, point), broadcast(0.0)
     for term in range(3):
         if term < layout[TERMS]:
             site = _site(layout, voxel, term)
@@ -161,30 +161,30 @@ def gather(work: Work, table: Floats, layout: Ints, points: Floats, count: int, 
 
 @inline
 def _incoming(upstream: Floats, summed: bool, item: int, start: int, channel: int, rank: int) -> Lanes:
-    return spread(upstream[item]) if summed else load(upstream, start + channel, rank - channel)
+    return broadcast(upstream[item]) if summed else load(upstream, start + channel, rank - channel)
 
 
 @kernel(lanes=True, grain=256)
-def gather_slopes(
-    work: Work, table: Floats, layout: Ints, points: Floats, count: int, upstream: Floats, summed: bool, slopes: Floats
+def gather_grads(
+    work: Work, table: Floats, layout: Ints, points: Floats, count: int, upstream: Floats, summed: bool, grads: Floats
 ) -> None:
     voxel = locate(layout, read_vector(points, work.item))
     prefetch_planes(table, layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
-    along_w = along_u = along_v = spread(0.0)
+    along_w = along_u = along_v = broadcast(0.0)
     for term in range(3):
         if term < layout[TERMS]:
             site = _site(layout, voxel, term)
             start = (work.item * layout[TERMS] + term) * site.rank
             for channel in range(work.lane, site.rank, WIDTH):
                 incoming = _incoming(upstream, summed, work.item, start, channel, site.rank)
-                _, w_slope, u_slope, v_slope = _read(table, site, channel)
-                along_w += incoming * w_slope
-                along_u += incoming * u_slope
-                along_v += incoming * v_slope
+                _, w_grad, u_grad, v_grad = _read(table, site, channel)
+                along_w += incoming * w_grad
+                along_u += incoming * u_grad
+                along_v += incoming * v_grad
         along_w, along_u, along_v = along_u, along_v, along_w  # the next term's axes, and in the end x, y and z
-    add_total(slopes, 3 * work.item, along_w * f32(layout[0] - 1))
-    add_total(slopes, 3 * work.item + 1, along_u * f32(layout[1] - 1))
-    add_total(slopes, 3 * work.item + 2, along_v * f32(layout[2] - 1))
+    add_total(grads, 3 * work.item, along_w * f32(layout[0] - 1))
+    add_total(grads, 3 * work.item + 1, along_u * f32(layout[1] - 1))
+    add_total(grads, 3 * work.item + 2, along_v * f32(layout[2] - 1))
 
 
 @inline
@@ -229,7 +229,7 @@ def scatter_planes(
             for channel in range(work.lane, rank, WIDTH):
                 incoming = _incoming(upstream, summed, work.item, (work.item * 3 + term) * rank, channel, rank)
                 to_plane = incoming * _interpolate(table, site.line, rank, channel, site.w)[0]
-                plane = spread(0.0)
+                plane = broadcast(0.0)
                 if owns_first:
                     plane += _interpolate(table, site.first, rank, channel, site.u)[0] * (1.0 - site.v)
                     _deposit(gradient, site.first, rank, channel, site.u, to_plane * (1.0 - site.v))

@@ -14,14 +14,14 @@ from tensorf_ns.ops import march_kernels as kernels
 from tensorf_ns.ops.grid import GridLayout
 from tensorf_ns.ops.lookup import lookup_definition
 from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE, CELL, OPAQUE_DEPTH
-from tensorf_ns.ops.space import CONTRACT, FAR, FORWARD, Space
+from tensorf_ns.ops.space import CONTRACT, FAR, NDC, Space
 
 _STRAIGHT_STEPS = 128
 
 
 @dataclass(frozen=True)
 class StepRule:
-    """How far apart samples lie, and how much light each one stops."""
+    """How far apart samples lie, and each one's optical depth."""
 
     step: float
     """In voxels."""
@@ -59,7 +59,7 @@ def starts_from_counts(counts: Tensor) -> Tensor:
 def march(
     table: Tensor,
     layout: GridLayout,
-    clearances: Tensor,
+    distance_grid: Tensor,
     space: Space,
     rule: StepRule,
     origins: Tensor,
@@ -75,9 +75,9 @@ def march(
         spans: [R, 3]: near, far, and the fraction of a step after which the first sample lies.
     """
     if not has_kernels(table):
-        return march_definition(table, layout, clearances, space, rule, origins, directions, spans)
+        return march_definition(table, layout, distance_grid, space, rule, origins, directions, spans)
     count, device = len(origins), table.device
-    scene = table, layout.on(device), clearances, space.on(device), _as_tensor(rule, device)
+    scene = table, layout.on(device), distance_grid, space.on(device), _as_tensor(rule, device)
     rays = origins.contiguous(), directions.contiguous(), spans.contiguous()
     slots = scratch(device, 2, count, kernels.SLOTS)
     counts = torch.empty(count, dtype=torch.int64, device=device)
@@ -104,22 +104,22 @@ def clip_to_grid(space: Space, origins: Tensor, directions: Tensor, near: Tensor
     """Narrows [near, far], each [R], to the part of each ray that the grid covers. A miss has near >= far."""
     if space.kind == CONTRACT:
         return near, far
-    value, slope = _canonical(space, origins, directions)
-    divisor, divisor_slope = torch.ones_like(near[:, None]), torch.zeros_like(near[:, None])
-    if space.kind == FORWARD:
-        divisor, divisor_slope, value = value[:, 2:], slope[:, 2:], value - value.new_tensor([0, 0, 2])
+    value, grad = _canonical(space, origins, directions)
+    divisor, divisor_grad = torch.ones_like(near[:, None]), torch.zeros_like(near[:, None])
+    if space.kind == NDC:
+        divisor, divisor_grad, value = value[:, 2:], grad[:, 2:], value - value.new_tensor([0, 0, 2])
     lower, upper = value.new_tensor(space.lower), value.new_tensor(space.upper)
     value = torch.cat([value - lower * divisor, upper * divisor - value], 1)
-    slope = torch.cat([slope - lower * divisor_slope, upper * divisor_slope - slope], 1)
-    entries = torch.where(slope > 0, -value / slope, -math.inf)
-    exits = torch.where(slope < 0, -value / slope, torch.where((slope > 0) | (value >= 0), math.inf, -1))
+    grad = torch.cat([grad - lower * divisor_grad, upper * divisor_grad - grad], 1)
+    entries = torch.where(grad > 0, -value / grad, -math.inf)
+    exits = torch.where(grad < 0, -value / grad, torch.where((grad > 0) | (value >= 0), math.inf, -1))
     return torch.maximum(near, entries.amax(1)), torch.minimum(far, exits.amin(1))
 
 
 def march_definition(
     table: Tensor,
     layout: GridLayout,
-    clearances: Tensor,
+    distance_grid: Tensor,
     space: Space,
     rule: StepRule,
     origins: Tensor,
@@ -139,11 +139,11 @@ def march_definition(
         world = origins[rays] + distance[:, None] * directions[rays]
         velocity = torch.func.jvp(space.to_unit, (world,), (directions[rays],))[1] * last
         strides = steps * rule.step / velocity.norm(dim=1, keepdim=True)
-        q, slope = _canonical(space, world, directions[rays])
-        growth = (slope / q)[:, 2:] if space.kind == FORWARD else torch.zeros_like(q[:, :1])
+        q, grad = _canonical(space, world, directions[rays])
+        growth = (grad / q)[:, 2:] if space.kind == NDC else torch.zeros_like(q[:, :1])
         if space.kind == CONTRACT:
             norm, axis = q.abs().max(1, keepdim=True)
-            growth = torch.where(norm > 1, (slope / q).gather(1, axis), 0)
+            growth = torch.where(norm > 1, (grad / q).gather(1, axis), 0)
         return torch.where(strides * growth < 1, distance[:, None] + strides / (1 - strides * growth), math.inf)
 
     rays = torch.arange(len(origins), device=origins.device)
@@ -159,7 +159,7 @@ def march_definition(
         distances, distance = advance(rays, distance, block).split(len(block) - 1, dim=1)
         points = space.to_unit(origins[rays, None] + distances[..., None] * directions[rays, None])
         i, j, k = (torch.minimum(points.nan_to_num(0.0).clamp(0, 1) * last, last - 1).long() // CELL).unbind(-1)
-        is_read = (clearances[k, j, i] == 0) & (distances < far[rays, None])
+        is_read = (distance_grid[k, j, i] == 0) & (distances < far[rays, None])
         features = torch.full_like(distances, -math.inf)
         features[is_read] = lookup_definition(table, layout, points[is_read]).sum(1)
         depths = rule.optical_depth(features) * (features > rule.least_feature)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from core_ns.kernels.language import Bytes, Floats, Ints, Work, f32, inline, round_down
 from core_ns.kernels.launch import kernel
 from tensorf_ns.ops.lookup_kernels import Vector, read_vector, sum_at
-from tensorf_ns.ops.space import BACKDROP, CONTRACT, FAR, FORWARD, KIND, LOWER, SHELL, UPPER
+from tensorf_ns.ops.space import BACKDROP, CONTRACT, FAR, KIND, LOWER, NDC, SHELL, UPPER
 
 SLOTS = 96
 """Samples of a ray that the first pass keeps. A ray with more is marched again once its place is known."""
@@ -50,25 +50,25 @@ def canonical_ray(space: Floats, origins: Floats, directions: Floats, index: int
 
 
 @inline
-def _keep_positive(value: float, slope: float, near: float, far: float) -> tuple[float, float]:
-    """Narrows [near, far] to where value + slope * t >= 0."""
-    if slope > 0.0:
-        return max(near, -value / slope), far
-    if slope < 0.0:
-        return near, min(far, -value / slope)
+def _keep_positive(value: float, grad: float, near: float, far: float) -> tuple[float, float]:
+    """Narrows [near, far] to where value + gradient * t >= 0."""
+    if grad > 0.0:
+        return max(near, -value / grad), far
+    if grad < 0.0:
+        return near, min(far, -value / grad)
     return near, (far if value >= 0.0 else -1.0)
 
 
 @inline
 def _clip(space: Floats, ray: Ray, near: float, far: float) -> tuple[float, float]:
-    """The part of a ray that the grid covers. Box and forward warps are ratios of linear functions of distance."""
+    """The part of a ray that the grid covers. The box and NDC are ratios of linear functions of distance."""
     if ray.kind != CONTRACT:
-        divisor, divisor_slope = (ray.origin[2], ray.direction[2]) if ray.kind == FORWARD else (1.0, 0.0)
+        divisor, divisor_grad = (ray.origin[2], ray.direction[2]) if ray.kind == NDC else (1.0, 0.0)
         for axis in range(3):
-            value = ray.origin[axis] - (2.0 if ray.kind == FORWARD and axis == 2 else 0.0)
-            low, high, slope = space[LOWER + axis], space[UPPER + axis], ray.direction[axis]
-            near, far = _keep_positive(value - low * divisor, slope - low * divisor_slope, near, far)
-            near, far = _keep_positive(high * divisor - value, high * divisor_slope - slope, near, far)
+            value = ray.origin[axis] - (2.0 if ray.kind == NDC and axis == 2 else 0.0)
+            low, high, grad = space[LOWER + axis], space[UPPER + axis], ray.direction[axis]
+            near, far = _keep_positive(value - low * divisor, grad - low * divisor_grad, near, far)
+            near, far = _keep_positive(high * divisor - value, high * divisor_grad - grad, near, far)
     return near, far
 
 
@@ -77,23 +77,23 @@ def warp(space: Floats, ray: Ray, distance: float) -> tuple[Vector, Vector, floa
     """The point in the unit cube, its velocity, and the relative growth of the divisor that slows it down."""
     (ox, oy, oz), (dx, dy, dz) = ray.origin, ray.direction
     x, y, z = ox + distance * dx, oy + distance * dy, oz + distance * dz
-    factor, factor_slope, growth = 1.0, 0.0, 0.0
-    if ray.kind == FORWARD:
+    factor, factor_grad, growth = 1.0, 0.0, 0.0
+    if ray.kind == NDC:
         factor = 1.0 / z
-        factor_slope, growth, z = -factor * factor * dz, factor * dz, z - 2.0
+        factor_grad, growth, z = -factor * factor * dz, factor * dz, z - 2.0
     elif ray.kind == CONTRACT:
-        largest, slope = (x, dx) if abs(x) > abs(y) else (y, dy)
-        largest, slope = (z, dz) if abs(z) > abs(largest) else (largest, slope)
+        largest, grad = (x, dx) if abs(x) > abs(y) else (y, dy)
+        largest, grad = (z, dz) if abs(z) > abs(largest) else (largest, grad)
         if abs(largest) > 1.0:
             inverse, shell = 1.0 / abs(largest), space[SHELL]
-            growth = (slope if largest > 0.0 else -slope) * inverse
+            growth = (grad if largest > 0.0 else -grad) * inverse
             factor = (1.0 + shell - shell * inverse) * inverse
-            factor_slope = (2.0 * shell * inverse - 1.0 - shell) * inverse * growth
+            factor_grad = (2.0 * shell * inverse - 1.0 - shell) * inverse * growth
     sx = 1.0 / (space[UPPER] - space[LOWER])
     sy = 1.0 / (space[UPPER + 1] - space[LOWER + 1])
     sz = 1.0 / (space[UPPER + 2] - space[LOWER + 2])
     point = (x * factor - space[LOWER]) * sx, (y * factor - space[LOWER + 1]) * sy, (z * factor - space[LOWER + 2]) * sz
-    vx, vy, vz = dx * factor + x * factor_slope, dy * factor + y * factor_slope, dz * factor + z * factor_slope
+    vx, vy, vz = dx * factor + x * factor_grad, dy * factor + y * factor_grad, dz * factor + z * factor_grad
     return point, (vx * sx, vy * sy, vz * sz), growth
 
 
@@ -129,8 +129,8 @@ def _straight_steps(ray: Ray, run: Run, far: float) -> float:
     length = far - run.distance
     if ray.kind == CONTRACT:
         for axis in range(3):
-            position, slope = ray.origin[axis] + run.distance * ray.direction[axis], ray.direction[axis]
-            length = 0.0 if abs(position) > 1.0 else min(length, abs((math.copysign(1.0, slope) - position) / slope))
+            position, grad = ray.origin[axis] + run.distance * ray.direction[axis], ray.direction[axis]
+            length = 0.0 if abs(position) > 1.0 else min(length, abs((math.copysign(1.0, grad) - position) / grad))
     return length / (run.stride * (1.0 + length * run.growth))
 
 
@@ -141,9 +141,9 @@ def _cell(run: Run, axis: int, steps: float, last: float) -> float:
 
 
 @inline
-def _steps_to_leave(run: Run, axis: int, cell: float, clearance: float) -> float:
+def _steps_to_leave(run: Run, axis: int, cell: float, free_cells: float) -> float:
     """The step at which the tangent leaves the free cells around this one, along one axis."""
-    wall = cell + 0.5 + math.copysign(clearance - 0.5, run.step[axis])
+    wall = cell + 0.5 + math.copysign(free_cells - 0.5, run.step[axis])
     return (wall - run.start[axis]) * (1.0 / run.step[axis]) if run.step[axis] != 0.0 else _ENDLESS
 
 
@@ -151,7 +151,7 @@ def _steps_to_leave(run: Run, axis: int, cell: float, clearance: float) -> float
 def _trace(
     table: Floats,
     layout: Ints,
-    clearances: Bytes,
+    distance_grid: Bytes,
     space: Floats,
     rule: Floats,
     ray: Ray,
@@ -179,10 +179,10 @@ def _trace(
                 _cell(run, 1, steps, f32(last_j)),
                 _cell(run, 2, steps, f32(last_k)),
             )
-            clearance = f32(clearances[(int(k) * (last_j + 1) + int(j)) * (last_i + 1) + int(i)])
-            if clearance > 0.0:
-                leave = min(_steps_to_leave(run, 0, i, clearance), _steps_to_leave(run, 1, j, clearance))
-                leave = min(leave, _steps_to_leave(run, 2, k, clearance))
+            free_cells = f32(distance_grid[(int(k) * (last_j + 1) + int(j)) * (last_i + 1) + int(i)])
+            if free_cells > 0.0:
+                leave = min(_steps_to_leave(run, 0, i, free_cells), _steps_to_leave(run, 1, j, free_cells))
+                leave = min(leave, _steps_to_leave(run, 2, k, free_cells))
                 if ray.kind == CONTRACT:
                     leave = min(leave, straight) if straight > 0.0 else min(leave * _BEND_MARGIN, _LONGEST_BENT_JUMP)
                 steps = max(steps, round_down(leave)) + 1.0
@@ -209,7 +209,7 @@ def trace(
     work: Work,
     table: Floats,
     layout: Ints,
-    clearances: Bytes,
+    distance_grid: Bytes,
     space: Floats,
     rule: Floats,
     origins: Floats,
@@ -221,7 +221,7 @@ def trace(
 ) -> None:
     ray, span = canonical_ray(space, origins, directions, work.item), read_vector(spans, work.item)
     counts[work.item] = _trace(
-        table, layout, clearances, space, rule, ray, span, slot_distances, slot_features, work.item * SLOTS, SLOTS
+        table, layout, distance_grid, space, rule, ray, span, slot_distances, slot_features, work.item * SLOTS, SLOTS
     )
 
 
@@ -230,7 +230,7 @@ def pack(
     work: Work,
     table: Floats,
     layout: Ints,
-    clearances: Bytes,
+    distance_grid: Bytes,
     space: Floats,
     rule: Floats,
     origins: Floats,
@@ -252,7 +252,7 @@ def pack(
         distances[first + slot] = slot_distances[source]
         features[first + slot] = slot_features[source] if slot < SLOTS else rule[LEAST_FEATURE]
     if count > SLOTS:
-        _trace(table, layout, clearances, space, rule, ray, span, distances, features, first, count)
+        _trace(table, layout, distance_grid, space, rule, ray, span, distances, features, first, count)
     for sample in range(first, first + count):
         points[3 * sample], points[3 * sample + 1], points[3 * sample + 2] = warp(space, ray, distances[sample])[0]
         rays[sample] = work.item

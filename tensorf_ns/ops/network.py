@@ -86,21 +86,21 @@ class _Network(torch.autograd.Function):
         components, activations, *weights = ctx.saved_tensors
         count, parts, width = len(components), count_parts(components.device), activations.shape[1]
         packed = torch.cat([tensor.flatten() for tensor in weights])
-        own_slopes = packed.new_zeros(parts, _aligned(len(packed)))
-        input_slopes = scratch(components.device, *components.shape)
+        own_grads = packed.new_zeros(parts, _aligned(len(packed)))
+        input_grads = scratch(components.device, *components.shape)
         kernels.backward(
             -(-count // kernels.TILE),
             ctx.plan,
             packed,
-            own_slopes.shape[1],
+            own_grads.shape[1],
             components,
             count,
             activations,
             upstream.contiguous(),
             packed.new_zeros(max(width, components.shape[1])),
             packed.new_empty(parts, kernels.TILE, width),
-            own_slopes,
-            input_slopes,
+            own_grads,
+            input_grads,
         )
-        slopes = own_slopes.sum(0)[: len(packed)].split([tensor.numel() for tensor in weights])
-        return input_slopes, None, None, None, None, *map(torch.Tensor.view_as, slopes, weights)
+        grads = own_grads.sum(0)[: len(packed)].split([tensor.numel() for tensor in weights])
+        return input_grads, None, None, None, None, *map(torch.Tensor.view_as, grads, weights)

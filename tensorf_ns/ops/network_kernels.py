@@ -10,10 +10,10 @@ from core_ns.kernels.language import (
     Lanes,
     Work,
     add,
+    broadcast,
     inline,
     load,
     round_down,
-    spread,
     store,
     where_positive,
 )
@@ -120,25 +120,27 @@ def _encode(tile: Block, row: int, features: int, plan: Ints, view: Block, ray: 
 
 
 @inline
-def _undo_encoding(tile: Block, slopes: Block, row: int, features: int, plan: Ints) -> None:
+def _undo_encoding(tile: Block, grads: Block, row: int, features: int, plan: Ints) -> None:
     for column in range(0, features, WIDTH):
         n = features - column
-        slope, frequency = _read(slopes, row, column, n), 1.0
+        grad, frequency = _read(grads, row, column, n), 1.0
         for octave in range(plan[OCTAVES]):
             sine, cosine = (2 * octave + 1) * features + column, (2 * octave + 2) * features + column
-            slope += frequency * _read(slopes, row, sine, n) * _read(tile, row, cosine, n)
-            slope -= frequency * _read(slopes, row, cosine, n) * _read(tile, row, sine, n)
+            grad += frequency * _read(grads, row, sine, n) * _read(tile, row, cosine, n)
+            grad -= frequency * _read(grads, row, cosine, n) * _read(tile, row, sine, n)
             frequency *= 2.0
-        _write(slopes, row, column, n, slope)
+        _write(grads, row, column, n, grad)
 
 
 @inline
 def _pass_where_active(tile: Block, values: Block, rows: int, columns: int) -> None:
-    """ReLU if `values` is `tile`, and its derivative if they are its slopes."""
+    """ReLU if `values` is `tile`, and its derivative if they are its gradients."""
     for row in range(rows):
         for column in range(0, columns, WIDTH):
             n = columns - column
-            kept = where_positive(0.0 - _read(tile, row, column, n) + _TINY, spread(0.0), _read(values, row, column, n))
+            kept = where_positive(
+                0.0 - _read(tile, row, column, n) + _TINY, broadcast(0.0), _read(values, row, column, n)
+            )
             _write(values, row, column, n, kept)
 
 
@@ -193,33 +195,33 @@ def backward(
     upstream: Floats,
     zeros: Floats,
     scratch: Floats,
-    weight_slopes: Floats,
-    input_slopes: Floats,
+    weight_grads: Floats,
+    input_grads: Floats,
 ) -> None:
-    """Matrices are [outputs, inputs]. Each part has its own tile of `scratch` and its own `weight_slopes`."""
+    """Matrices are [outputs, inputs]. Each part has its own tile of `scratch` and its own `weight_grads`."""
     first = work.item * TILE
     rows, width, own = min(TILE, count - first), plan[ROW_WIDTH], work.part * weight_count
-    tile, tile_slopes = Block(activations, first * width, width), Block(scratch, work.part * TILE * width, width)
+    tile, tile_grads = Block(activations, first * width, width), Block(scratch, work.part * TILE * width, width)
     outputs = _layer(plan, plan[LAYERS] - 1)[1]
-    slopes = Block(upstream, first * outputs, outputs)
+    grads = Block(upstream, first * outputs, outputs)
     for index in range(plan[LAYERS] - 1, -1, -1):
         fan_in, fan_out, matrix, bias, _ = _layer(plan, index)
         if index == 0:
-            source, target = Block(inputs, first * fan_in, fan_in), Block(input_slopes, first * fan_in, fan_in)
+            source, target = Block(inputs, first * fan_in, fan_in), Block(input_grads, first * fan_in, fan_in)
         else:
             column = _layer(plan, index - 1)[4]
-            source, target = _from_column(tile, column), _from_column(tile_slopes, column)
+            source, target = _from_column(tile, column), _from_column(tile_grads, column)
         for column in range(0, fan_out, WIDTH):
-            summed = spread(0.0)
+            summed = broadcast(0.0)
             for row in range(rows):
-                summed += _read(slopes, row, column, fan_out - column)
-            add(weight_slopes, own + bias + column, fan_out - column, summed)
-        sums = Block(weight_slopes, own + matrix, fan_in)
-        _multiply(Block(slopes.array, slopes.start, 1), slopes.row_step, source, sums, sums, fan_out, rows, fan_in)
-        _multiply(slopes, 1, Block(weights, matrix, fan_in), Block(zeros, 0, 0), target, rows, fan_out, fan_in)
+                summed += _read(grads, row, column, fan_out - column)
+            add(weight_grads, own + bias + column, fan_out - column, summed)
+        sums = Block(weight_grads, own + matrix, fan_in)
+        _multiply(Block(grads.array, grads.start, 1), grads.row_step, source, sums, sums, fan_out, rows, fan_in)
+        _multiply(grads, 1, Block(weights, matrix, fan_in), Block(zeros, 0, 0), target, rows, fan_out, fan_in)
         if index == 1:
             for row in range(rows):
                 _undo_encoding(source, target, row, _layer(plan, 0)[1], plan)
         elif index > 1:
             _pass_where_active(source, target, rows, fan_in)
-        slopes = target
+        grads = target

@@ -9,8 +9,8 @@ from core_ns.kernels.language import (
     Ints,
     Work,
     any_nonzero,
+    broadcast,
     load,
-    spread,
     store,
     where_positive,
 )
@@ -54,5 +54,5 @@ def _add_penalties(work: Work, table: Floats, layout: Ints, l1: float, tv: float
         value = load(table, texel * rank + channel, count)
         around = load(table, left * rank + channel, count) + load(table, right * rank + channel, count)
         around += load(table, up * rank + channel, count) + load(table, down * rank + channel, count)
-        slope = (4.0 * value - around) * (2.0 * tv) + where_positive(value, spread(l1), spread(-l1))
-        store(gradient, texel * rank + channel, count, load(gradient, texel * rank + channel, count) + slope)
+        grad = (4.0 * value - around) * (2.0 * tv) + where_positive(value, broadcast(l1), broadcast(-l1))
+        store(gradient, texel * rank + channel, count, load(gradient, texel * rank + channel, count) + grad)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-BOX, CONTRACT, FORWARD = 0, 1, 2
+BOX, CONTRACT, NDC = 0, 1, 2
 
 FAR = 1e4
 """Where rays end, in a world whose subject lies within [-1, 1]."""
@@ -26,7 +26,7 @@ class Space:
     """An affine map to canonical coordinates q, then a warp, then the box [lower, upper] stretched to the unit cube.
 
     BOX does not warp. CONTRACT keeps |q| <= 1 (in the maximum norm) and squeezes the rest of space into a shell
-    around it. FORWARD maps to (x / z, y / z, 1 - 2 / z), which keeps rays straight and spaces depth by disparity.
+    around it. NDC maps to (x / z, y / z, 1 - 2 / z), which keeps rays straight and spaces depth by disparity.
     """
 
     kind: int
@@ -84,13 +84,13 @@ class Space:
         if self.kind == CONTRACT:
             norm = q.abs().amax(-1, keepdim=True).clamp(min=1)
             q = q / norm * (1 + self.shell * (1 - 1 / norm))
-        elif self.kind == FORWARD:
+        elif self.kind == NDC:
             q = (q - torch.tensor([0, 0, 2], device=values.device)) / q[..., 2:].clamp(min=1e-6)
         return (q - lower) / (upper - lower)
 
-    def pull_back(self, points: Tensor, slopes: Tensor) -> Tensor:
+    def pull_back(self, points: Tensor, grads: Tensor) -> Tensor:
         """Turns gradients [N, 3] with respect to the unit cube into gradients with respect to these world points."""
-        return torch.autograd.functional.vjp(self.to_unit, points, slopes)[1]
+        return torch.autograd.functional.vjp(self.to_unit, points, grads)[1]
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from camp_ns.frustum import frustum_points
-from camp_ns.parameterisations import FOCAL, SIZE, corrected, cross_matrices, pose_deltas
-from camp_ns.preconditioner import pixel_covariances, preconditioners
-from core_ns.projection import project
-from core_ns.rays import PixelRays
+from camp_ns.geometry.frustum import frustum_points
+from camp_ns.geometry.parameterisations import FOCAL, SIZE, corrected, cross_matrices, pose_deltas
+from camp_ns.geometry.preconditioner import pixel_covariances, preconditioners
+from core_ns.cameras.projection import project
+from core_ns.cameras.rays import PixelRays
 from tests.camp_ns.rigs import KINDS, MODELS, WIDTH, rig
 
 

@@ -3,11 +3,11 @@ import torch
 from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.utils.poses import multiply
 
+from core_ns.cameras.ray_kernels import LENS, TYPE
+from core_ns.cameras.rays import PixelRays
 from core_ns.datamanager import VIEW_INDEX
 from core_ns.errors import UserError
-from core_ns.kernels.directions import LENS, TYPE
 from core_ns.kernels.launch import force_backend
-from core_ns.rays import PixelRays
 from tests.camp_ns.rigs import KINDS, MODELS, optimizer_for, rig, shake, some_pixels
 
 

@@ -1,4 +1,4 @@
-"""CamP through nerfstudio's commands and ours, on the demo scene with spoilt cameras."""
+"""CamP through nerfstudio's commands and ours, on the demo scene with perturbed cameras."""
 
 import json
 import shutil
@@ -20,8 +20,8 @@ from camp_ns.commands import cameras as export_cameras
 from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
-from core_ns.metrics import psnr
-from core_ns.runs import open_run
+from core_ns.runs.opening import open_run
+from core_ns.viewing.metrics import psnr
 from tests.commands.browser import viewer_page
 from tests.commands.plan import SMALL_MODEL
 from tests.commands.processes import started

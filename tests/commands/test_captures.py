@@ -12,7 +12,7 @@ from PIL import Image
 
 from core_ns.demo.generate import write_demo_capture
 from core_ns.errors import UserError
-from core_ns.runs import open_run
+from core_ns.runs.opening import open_run
 from tests.commands.plan import PLAN, SMALL_MODEL
 from tests.runs import at_step, evaluate, load, train
 
@@ -128,7 +128,7 @@ def test_a_value_out_of_range_is_refused_by_name(capture, tmp_path, flag, value)
 
 
 def test_a_grid_that_cannot_fit_is_refused_with_the_flag_that_helps(capture, tmp_path, monkeypatch):
-    monkeypatch.setattr("core_ns.memory.available_memory", lambda device: 2_000_000)
+    monkeypatch.setattr("core_ns.system.memory.available_memory", lambda device: 2_000_000)
     with pytest.raises(UserError, match=r"A grid of .* --pipeline\.model\.resolution"):
         train("tensorf-vm", tmp_path, "--data", capture)
     assert not list(tmp_path.iterdir())

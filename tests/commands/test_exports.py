@@ -13,11 +13,11 @@ from scipy.spatial import KDTree
 
 from benchmarks.camera_noise import read_frames
 from benchmarks.probes.mesh import Target, distance_to_demo, overlap, rays_of
-from core_ns import exporters
 from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
-from core_ns.runs import open_run, to_input_frame
+from core_ns.export import adapter
+from core_ns.runs.opening import open_run, to_input_frame
 from tensorf_ns.commands import mesh
 from tests.commands.plan import SMALL_MODEL
 from tests.commands.processes import started
@@ -43,10 +43,10 @@ def colour_error(target, capture):
 
 
 def true_normals(scene, points):
-    slopes = np.stack(
+    grads = np.stack(
         [scene.signed_distance(points + step) - scene.signed_distance(points - step) for step in 1e-3 * np.eye(3)], 1
     )
-    return slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-12)
+    return grads / np.linalg.norm(grads, axis=1, keepdims=True).clip(1e-12)
 
 
 def test_the_command_meshes_a_moved_run(capture, trained, tmp_path):
@@ -129,7 +129,7 @@ def test_each_space_and_method_gives_points_with_normals_a_mesh_and_cameras(kind
     points, normals = np.asarray(cloud.points), np.asarray(cloud.normalize_normals().normals)
     assert np.median(np.abs(scene.signed_distance(points))) < 0.2
     assert np.quantile(np.abs(scene.signed_distance(points)), 0.97) < 2  # the sky would be far from all
-    # So few, small views from one side leave the floor's slope uncertain.
+    # So few, small views from one side leave the floor's gradient uncertain.
     assert np.median((normals * true_normals(scene, points)).sum(1)) > (0.4 if kind == "forward" else 0.7)
     mesh(run / "config.yml", tmp_path / "mesh.ply", resolution=48)
     vertices = trimesh.load_mesh(tmp_path / "mesh.ply").vertices
@@ -178,7 +178,7 @@ def test_an_empty_crop_ends_the_point_cloud(trained, tmp_path):
 
 
 def test_a_nearly_empty_crop_is_refused():
-    crop = exporters._WatchedCrop(None, wanted=10**6)
+    crop = adapter._WatchedCrop(None, wanted=10**6)
     with pytest.raises(UserError, match="would take hours"):
         for _ in range(100):
             crop.within(torch.zeros(3, 3))
@@ -192,7 +192,7 @@ def test_marching_cubes_on_a_cpu_names_our_command(trained, tmp_path):
 
 def test_other_methods_keep_the_stock_exporters():
     module = SimpleNamespace(export=lambda pipeline: "stock")
-    exporters._wrap(module, "export", lambda stock, pipeline: "mended", our_pipelines=int)
+    adapter._wrap(module, "export", lambda stock, pipeline: "mended", our_pipelines=int)
     assert (module.export(1), module.export(pipeline=1), module.export("another")) == ("mended", "mended", "stock")
 
 

@@ -14,14 +14,14 @@ from nerfstudio.scripts.exporter import ExportPointCloud, ExportTSDFMesh
 from nerfstudio.scripts.render import DatasetRender, SpiralRender
 from PIL import Image
 
+from core_ns.cameras.rays import frame_rays
 from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
-from core_ns.metrics import psnr
-from core_ns.rays import frame_rays
-from core_ns.runs import open_run, to_input_frame
-from mpi_ns.depth_geometry import fit_to_sweep
-from mpi_ns.photos import averaged
+from core_ns.runs.opening import open_run, to_input_frame
+from core_ns.viewing.metrics import psnr
+from mpi_ns.depth.lifting import fit_to_sweep
+from mpi_ns.fitting.photos import averaged
 from tests.commands.browser import scene_pixels, viewer_page
 from tests.commands.plan import PLANES_PLAN, PLANES_SIZE
 from tests.commands.processes import started
@@ -67,7 +67,7 @@ def test_the_basis_carries_a_sheen_to_held_out_views(own_capture, tmp_path):
     edit_frames(own_capture, shine)
     pipeline = open_run(train("mpi-fast", tmp_path / "outputs", "--data", own_capture, *PLANES_PLAN) / "config.yml")
     with_basis = held_out_psnr(pipeline)
-    pipeline.model.field.remove_gloss()
+    pipeline.model.field.remove_view_dependence()
     assert with_basis > held_out_psnr(pipeline) + 0.5
 
 
@@ -99,7 +99,7 @@ def test_far_outside_the_cone_colours_stay_sane_and_a_crop_cuts(planes_run):
     assert 0 < cropped["accumulation"].mean() < 0.3
     camera.camera_to_worlds[0, :, 3] += 2 * camera.camera_to_worlds[0, :, 0]
     glossy = model.get_outputs_for_camera(camera)["rgb"]
-    model.field.remove_gloss()
+    model.field.remove_view_dependence()
     assert (glossy - model.get_outputs_for_camera(camera)["rgb"]).abs().mean() < 0.03
 
 
@@ -232,12 +232,12 @@ def test_a_monocular_model_from_a_folder(facing_capture, tmp_path):
         train("mpi-fast", tmp_path / "refused", *flags, facing_capture)
 
 
-@pytest.mark.parametrize("network", [lambda nearness: 40 * nearness + 3, lambda nearness: 7 / nearness])
+@pytest.mark.parametrize("network", [lambda disparity: 40 * disparity + 3, lambda disparity: 7 / disparity])
 def test_scale_and_shift_are_found_despite_a_sweeps_outliers(network):
     torch.manual_seed(0)
-    nearness = torch.linspace(0.1, 0.9, 40).outer(torch.linspace(0.5, 1, 60))
-    swept = torch.where(torch.rand(20, 30) < 0.3, torch.rand(20, 30), nearness[::2, ::2])
-    assert (fit_to_sweep(network(nearness), swept, torch.ones(20, 30)) - nearness).abs().max() < 0.03
+    disparity = torch.linspace(0.1, 0.9, 40).outer(torch.linspace(0.5, 1, 60))
+    swept = torch.where(torch.rand(20, 30) < 0.3, torch.rand(20, 30), disparity[::2, ::2])
+    assert (fit_to_sweep(network(disparity), swept, torch.ones(20, 30)) - disparity).abs().max() < 0.03
 
 
 def test_an_orbit_is_refused_until_a_reference_view_is_named(tmp_path):

@@ -8,9 +8,9 @@ from PIL import ExifTags, Image
 from benchmarks.browser import browser_page
 from benchmarks.probes.page import rendered_in_python, screenshot, shown_position
 from core_ns.errors import UserError
-from core_ns.metrics import psnr
-from core_ns.runs import open_run
-from mpi_ns.export import export_run
+from core_ns.runs.opening import open_run
+from core_ns.viewing.metrics import psnr
+from mpi_ns.export.planes import export_run
 from tests.commands.browser import needs_chromium
 from tests.commands.processes import started
 from tests.runs import train
@@ -57,7 +57,7 @@ def test_the_page_alone_draws_what_python_does_and_asks_for_nothing(export, plan
     assert events == [(tmp_path / "index.html").as_uri()]
     assert all(middle[axis] < position[axis] <= description["view"]["range"][1][axis] for axis in (0, 1))
     error = psnr(shown, rendered_in_python(pipeline, description, position))
-    pipeline.model.field.remove_gloss()
+    pipeline.model.field.remove_view_dependence()
     assert error > max(35, psnr(shown, rendered_in_python(pipeline, description, position)))
 
 

@@ -9,9 +9,9 @@ import torch
 from nerfstudio.data.utils import colmap_parsing_utils as colmap
 from PIL import Image
 
-from core_ns.capture.recognise import read_capture
+from core_ns.capture.readers.recognise import read_capture
+from core_ns.data.dataset import CaptureDataset
 from core_ns.dataparser import CaptureDataParserConfig
-from core_ns.dataset import CaptureDataset
 from core_ns.demo.generate import write_demo_capture
 from core_ns.errors import UserError
 

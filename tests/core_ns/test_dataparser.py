@@ -5,7 +5,7 @@ import tyro
 import yaml
 from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManagerConfig
 
-from core_ns.capture import recognise
+from core_ns.capture.readers import recognise
 from core_ns.dataparser import CaptureDataParserConfig, LLFFDataParserConfig
 from core_ns.demo import cache
 from tests.core_ns.captures import convert_to_colmap, editing, parse, refused, tiny

@@ -162,7 +162,7 @@ def test_the_dataparser_and_its_options_are_restored(tmp_path):
         (("--load-step", 3), "no checkpoint of step 3"),
         (("--mixed-precision", True), "--mixed-precision"),
         (("--gradient-accumulation-steps", "colours", 2), "--gradient-accumulation-steps"),
-        (("--machine.num-devices", 2), "only between CUDA cards"),
+        (("--machine.num-devices", 2), "only between CUDA GPUs"),
     ],
 )
 def test_impossible_flags_are_refused_and_leave_nothing(stopped, tmp_path, flags, message):
@@ -219,11 +219,11 @@ def test_a_folder_without_a_whole_checkpoint_is_a_clear_error(stopped, tmp_path)
         train("toy", tmp_path, "--load-dir", tmp_path)
 
 
-def spoil_pixels(trainer):
+def perturb_pixels(trainer):
     trainer.pipeline.datamanager.pixels.fill_(torch.nan)
 
 
-def spoil_update(trainer):
+def perturb_update(trainer):
     trainer.optimizers.optimizers["colours"].param_groups[0]["lr"] = float("inf")
 
 
@@ -233,7 +233,7 @@ def raise_mid_step(trainer):
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
-    [(spoil_pixels, "NaN.*learning rate"), (spoil_update, "values turned NaN"), (raise_mid_step, "empty")],
+    [(perturb_pixels, "NaN.*learning rate"), (perturb_update, "values turned NaN"), (raise_mid_step, "empty")],
 )
 def test_a_broken_state_never_replaces_a_good_checkpoint(capture, tmp_path, capsys, spoil, message):
     with at_step(10, spoil), pytest.raises(UserError, match=message):
@@ -244,7 +244,7 @@ def test_a_broken_state_never_replaces_a_good_checkpoint(capture, tmp_path, caps
 
 
 def test_a_nan_loss_stops_the_run_long_before_the_next_save(capture, tmp_path):
-    with at_step(10, spoil_pixels), pytest.raises(UserError, match="by step 26"):
+    with at_step(10, perturb_pixels), pytest.raises(UserError, match="by step 26"):
         train("toy", tmp_path, "--data", capture)
 
 

@@ -19,9 +19,9 @@ from nerfstudio.models.base_model import Model, ModelConfig
 from PIL import Image
 
 from core_ns.config import FastPipelineConfig, FastTrainerConfig
-from core_ns.metrics import image_metrics, psnr
 from core_ns.pipeline import FastPipeline
 from core_ns.schedules import CosineScheduleConfig
+from core_ns.viewing.metrics import image_metrics, psnr
 
 
 def write_capture(folder: Path, side: int = 16, colour=(200, 80, 40), distance: float = 4.0, views: int = 3) -> Path:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mpi_ns import bases
+from mpi_ns.fitting import bases
 
 
 @pytest.mark.parametrize("basis", ["fourier", "sh"])

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from mpi_ns.ops import tiles
-from mpi_ns.ops.gloss import Gloss, add_coefficient_gradient, tints_for
 from mpi_ns.ops.planes import Planes
 from mpi_ns.ops.rays import render_rays
 from mpi_ns.ops.spans import Window, add_photo_gradient, render_window, safe_limits
+from mpi_ns.ops.view_dependence import ViewDependence, add_coefficient_gradient, residual_colours
 from tests.backends import FUSED, IS_SIMULATED, assert_matches_definition, run_on
 
 HEIGHT, WIDTH = 24, 48
@@ -19,10 +19,10 @@ def some_planes(count=7, groups=3):
     return Planes(torch.eye(3, 4), alpha, torch.rand(groups, 3, HEIGHT, WIDTH), tiles.live_tiles(alpha))
 
 
-def some_gloss(channels=32, groups=2):
+def some_view_dependence(channels=32, groups=2):
     live = torch.ones(groups, 1, 1, dtype=torch.uint8)
     cone = torch.tensor([[-0.21, -0.17], [0.19, 0.23]])
-    return Gloss(torch.randn(groups, 8, 16, channels) / 10, torch.randn(5, 5, channels), cone, live)
+    return ViewDependence(torch.randn(groups, 8, 16, channels) / 10, torch.randn(5, 5, channels), cone, live)
 
 
 def window_for(origin):
@@ -40,12 +40,12 @@ def photo_for(window):
 @pytest.mark.parametrize(("count", "channels"), [(0, 16), (20, 0), (20, 32)])
 def test_rays_that_hit_miss_start_inside_or_are_cropped(count, channels):
     def compute():
-        planes, gloss = some_planes(), some_gloss(channels)
+        planes, view_dependence = some_planes(), some_view_dependence(channels)
         origins = torch.randn(count, 3) * torch.tensor([0.2, 0.2, 0.9])
         directions = torch.rand(count, 3) * 1.4 - 0.2
         limits = (torch.rand(count, 2) * 9 - 1).sort(1).values
-        return *render_rays(planes, gloss, origins, directions), *render_rays(
-            planes, gloss, origins, directions, limits
+        return *render_rays(planes, view_dependence, origins, directions), *render_rays(
+            planes, view_dependence, origins, directions, limits
         )
 
     assert_matches_definition(compute)
@@ -59,7 +59,7 @@ def test_two_planes_by_hand():
         planes = Planes(torch.eye(3, 4), alpha, colours, tiles.live_tiles(alpha))
         # Both rays end at 0.3 of the width, and the second crosses the middle plane at 0.3 + 0.6 / 2.
         origins, directions = torch.tensor([[0.0, 0, 0], [0.6, 0, 0]]), torch.tensor([[0.3, 0.5, 1]] * 2)
-        return render_rays(planes, some_gloss(0), origins, directions)[0].flatten().tolist()
+        return render_rays(planes, some_view_dependence(0), origins, directions)[0].flatten().tolist()
 
     assert run_on(FUSED, compute) == pytest.approx([0, 0, 1, 0, 0.75, 0.25])
 
@@ -67,7 +67,7 @@ def test_two_planes_by_hand():
 def test_rays_of_nan_stay_inside_the_tables():
     def compute():
         rays = torch.tensor([[torch.nan] * 3, [1e30, -1e30, 1], [0, 0, 0]])
-        return render_rays(some_planes(), some_gloss(), rays, rays.flip(0))[1]
+        return render_rays(some_planes(), some_view_dependence(), rays, rays.flip(0))[1]
 
     assert run_on(FUSED, compute).le(1).all()
 
@@ -102,14 +102,14 @@ def test_the_gradient_is_the_same_on_any_number_of_threads():
     torch.testing.assert_close(results[0], results[1], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("slopes", [3, 4])
-def test_tints_and_their_gradient(slopes):
+@pytest.mark.parametrize("gradients", [3, 4])
+def test_residual_colours_and_their_gradient(grads):
     def compute():
-        gloss = some_gloss(16)
-        gloss.live[0] = 0
-        gradient = torch.ones_like(gloss.coefficients)
-        add_coefficient_gradient(gloss, ORIGINS[1], torch.randn(2, slopes, 8, 16), gradient)
-        return tints_for(gloss, ORIGINS[1]), gradient
+        view_dependence = some_view_dependence(16)
+        view_dependence.live[0] = 0
+        gradient = torch.ones_like(view_dependence.coefficients)
+        add_coefficient_gradient(view_dependence, ORIGINS[1], torch.randn(2, grads, 8, 16), gradient)
+        return residual_colours(view_dependence, ORIGINS[1]), gradient
 
     assert_matches_definition(compute)
 

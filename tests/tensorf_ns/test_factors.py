@@ -3,8 +3,8 @@ import itertools
 import pytest
 import torch
 
-from tensorf_ns import occupancy
-from tensorf_ns.factors import Factors
+from tensorf_ns.field import occupancy
+from tensorf_ns.field.factors import Factors
 from tensorf_ns.ops.march_kernels import CELL
 from tensorf_ns.ops.space import WHOLE
 
@@ -49,9 +49,9 @@ def test_no_point_exceeds_the_maximum_of_its_cell(factors):
     assert maxima[0, 0, 0] == factors.dense_sums(slice(0, 9))[: CELL + 1, : CELL + 1, : CELL + 1].max()
 
 
-def test_clearance_is_the_distance_to_the_nearest_occupied_cell():
+def test_the_distance_grid_holds_the_distance_to_the_nearest_occupied_cell():
     occupied = torch.zeros(40, 1, 7, dtype=torch.bool)
     occupied[3, 0, 6] = occupied[9, 0, 0] = True
     cells = torch.tensor(list(itertools.product(*map(range, occupied.shape))))
-    expected = (cells[:, None] - occupied.nonzero()).abs().amax(2).amin(1).clamp(max=occupancy.MAX_CLEARANCE)
-    assert occupancy.clearances(occupied).flatten().tolist() == expected.tolist()
+    expected = (cells[:, None] - occupied.nonzero()).abs().amax(2).amin(1).clamp(max=occupancy.MAX_DISTANCE)
+    assert occupancy.distance_grid(occupied).flatten().tolist() == expected.tolist()

@@ -4,11 +4,11 @@ from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.field_components.field_heads import FieldHeadNames
 from nerfstudio.model_components.ray_samplers import UniformSampler
 
-from tensorf_ns.heads import harmonics
-from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD
+from tensorf_ns.field.heads import harmonics
+from tensorf_ns.ops.space import BOX, CONTRACT, NDC
 from tests.tensorf_ns.wall import model_with_wall, rays_at_wall
 
-each_space = pytest.mark.parametrize("kind", [BOX, CONTRACT, FORWARD], ids=["box", "contract", "forward"])
+each_space = pytest.mark.parametrize("kind", [BOX, CONTRACT, NDC], ids=["box", "contract", "forward"])
 
 
 @each_space

@@ -7,11 +7,11 @@ from nerfstudio.model_components.renderers import background_color_override_cont
 
 from core_ns.errors import UserError
 from core_ns.kernels.launch import force_backend
-from tensorf_ns.growth import HAZE_STEPS, Growth, require_matter
-from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD
+from tensorf_ns.ops.space import BOX, CONTRACT, NDC
+from tensorf_ns.training.growth import HAZE_STEPS, Growth, require_matter
 from tests.tensorf_ns.wall import model_with_wall, rays_at_wall
 
-each_space = pytest.mark.parametrize("kind", [BOX, CONTRACT, FORWARD], ids=["box", "contract", "forward"])
+each_space = pytest.mark.parametrize("kind", [BOX, CONTRACT, NDC], ids=["box", "contract", "forward"])
 
 
 @each_space
@@ -49,7 +49,7 @@ def test_a_crop_hides_the_wall_and_shows_its_own_colour():
 
 @each_space
 def test_gradients_reach_the_rays_and_leave_a_frozen_field_alone(kind):
-    def slopes(backend):
+    def grads(backend):
         model, (rays, _) = model_with_wall(kind), rays_at_wall()
         for line in model.field.appearance.layout.split(model.field.appearance.table.data)[:3]:
             line += torch.linspace(0, 5, len(line))[:, None]
@@ -59,10 +59,10 @@ def test_gradients_reach_the_rays_and_leave_a_frozen_field_alone(kind):
         assert model.field.appearance.table.grad is None
         return torch.cat([tensor.grad for tensor in inputs])
 
-    expected = slopes("torch")
+    expected = grads("torch")
     assert expected.norm(dim=1).min() > 0
     # In a contraction the two marches place their samples a little differently.
-    assert (slopes("cpu") - expected).norm() < (0.2 if kind == CONTRACT else 0.02) * expected.norm()
+    assert (grads("cpu") - expected).norm() < (0.2 if kind == CONTRACT else 0.02) * expected.norm()
 
 
 def test_a_picture_gets_its_normals_only_once_they_are_read(monkeypatch):
@@ -118,7 +118,7 @@ def test_matter_near_the_cameras_is_penalised_in_unbounded_scenes_only():
     def losses(kind, start):
         model, (rays, _) = model_with_wall(kind, has_backdrop=True).train(), rays_at_wall()
         model.progress, rays.origins = 1.0, rays.origins * torch.tensor([1, 1, 0]) + torch.tensor([0, 0, start])
-        return model.get_loss_dict(model(rays), {"image": torch.zeros(20, 3), "odds": torch.ones(20)})
+        return model.get_loss_dict(model(rays), {"image": torch.zeros(20, 3), "probabilities": torch.ones(20)})
 
     assert losses(CONTRACT, 0.15)["near_loss"] > losses(CONTRACT, -0.9)["near_loss"] == 0
-    assert "near_loss" not in losses(FORWARD, 0.15) and losses(FORWARD, 0.15)["spread_loss"] > 0
+    assert "near_loss" not in losses(NDC, 0.15) and losses(NDC, 0.15)["distortion_loss"] > 0

@@ -5,7 +5,7 @@ from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import SceneBox
 
 from tensorf_ns.config import TensoRFModelConfig
-from tensorf_ns.ops.space import CONTRACT, FORWARD, Space
+from tensorf_ns.ops.space import CONTRACT, NDC, Space
 
 WALL_Z = 0.3
 
@@ -15,7 +15,7 @@ def model_with_wall(kind, has_backdrop=False, **settings):
     config = TensoRFModelConfig(density_rank=1, appearance_rank=3, **settings)
     model = config.setup(scene_box=SceneBox(torch.tensor([[-1.0] * 3, [1.0] * 3])), num_train_data=2)
     shell = 0.5 * (kind == CONTRACT)
-    matrix = (1.0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 2 * (kind == FORWARD))
+    matrix = (1.0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 2 * (kind == NDC))
     corners = (-1 - shell,) * 3, (1 + shell,) * 3
     field = model.field
     field.start(Space(kind, matrix, (1 / (1 + shell),) * 3, *corners, shell, 0.1, has_backdrop), 96, 0.5)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from core_ns.dataset import CaptureDataset
+from core_ns.data.dataset import CaptureDataset
 from tests.core_ns.captures import assert_same, convert_to_colmap, parse, refused, snapshot
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from core_ns.kernels.adam import sparse_adam
+from core_ns.training.sparse_adam import sparse_adam
 
 HELPER = """
 from core_ns.kernels.language import inline

@@ -5,7 +5,7 @@ import torch
 
 from tensorf_ns.ops.composite import blend, choose, median_distance, merge, weigh
 from tensorf_ns.ops.march import Samples, starts_from_counts
-from tests.backends import FUSED, assert_matches_definition, run_on, with_slopes
+from tests.backends import FUSED, assert_matches_definition, run_on, with_grads
 
 
 def samples_of(counts):
@@ -21,12 +21,12 @@ def test_forward_and_backward(counts):
     def compute():
         samples = samples_of(counts)
         depths = (torch.rand(len(samples.rays)) ** 3).requires_grad_()
-        weights, opacities, spreads = weigh(depths, samples)
+        weights, opacities, distortions = weigh(depths, samples)
         choice = choose(weights, opacities, samples, torch.rand(len(counts)), 0.1)
         values = torch.rand(len(choice.indices), 3, requires_grad=True)
-        outputs = weights, opacities, spreads, blend(weights, values, samples, choice) * opacities[:, None]
+        outputs = weights, opacities, distortions, blend(weights, values, samples, choice) * opacities[:, None]
         medians = median_distance(weights, opacities, samples)
-        return choice.starts, choice.indices, medians, *with_slopes(outputs, [depths, values])
+        return choice.starts, choice.indices, medians, *with_grads(outputs, [depths, values])
 
     assert_matches_definition(compute, 3e-4)
 
@@ -35,11 +35,11 @@ def test_three_samples_by_hand():
     def compute():
         samples = samples_of([3])
         samples.points = torch.tensor([[0, 0, 0], [0.1, 0, 0], [0.4, 0, 0]])
-        weights, opacities, spreads = weigh(torch.tensor([math.log(4 / 3), math.log(3), 9]), samples)
-        return [*weights, *opacities, *spreads, *median_distance(weights, opacities, samples)]
+        weights, opacities, distortions = weigh(torch.tensor([math.log(4 / 3), math.log(3), 9]), samples)
+        return [*weights, *opacities, *distortions, *median_distance(weights, opacities, samples)]
 
-    spread = 2 * (0.25 * 0.5 * 0.1 + 0.25 * 0.25 * 0.4 + 0.5 * 0.25 * 0.3)
-    assert [float(value) for value in run_on(FUSED, compute)] == pytest.approx([0.25, 0.5, 0.25, 1, spread, 2])
+    distortion = 2 * (0.25 * 0.5 * 0.1 + 0.25 * 0.25 * 0.4 + 0.5 * 0.25 * 0.3)
+    assert [float(value) for value in run_on(FUSED, compute)] == pytest.approx([0.25, 0.5, 0.25, 1, distortion, 2])
 
 
 def test_fog_shades_few_samples_and_every_one_in_turn():
@@ -50,7 +50,7 @@ def test_fog_shades_few_samples_and_every_one_in_turn():
 
     choice = run_on(FUSED, compute)
     assert choice.starts.diff().tolist() == [5] * 10
-    torch.testing.assert_close(choice.boosts.view(10, 50).mean(0).cpu(), torch.ones(50))
+    torch.testing.assert_close(choice.importance_weights.view(10, 50).mean(0).cpu(), torch.ones(50))
 
 
 @pytest.mark.parametrize("counts", [[], [0], [0, 1, 30, 0, 9]])
@@ -66,6 +66,6 @@ def test_merged_samples_keep_their_rays_weight_and_centre(counts):
             blend(weights, points[choice.indices], samples, choice),
         )
         assert len(merged.indices) <= 0.7 * len(choice.indices) and (shifts.abs() < 0.1).all()
-        return merged.starts, merged.indices, merged.boosts, shifts
+        return merged.starts, merged.indices, merged.importance_weights, shifts
 
     assert_matches_definition(compute)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tensorf_ns.ops.grid import GridLayout
-from tensorf_ns.ops.lookup import lookup, sum_slopes
+from tensorf_ns.ops.lookup import lookup, sum_grads
 from tensorf_ns.ops.regularize import add_penalty_gradient
 from tests.backends import FUSED, IS_SIMULATED, assert_matches_definition, run_on
 
@@ -64,8 +64,8 @@ def test_wild_coordinates_read_the_nearest_face(layout):
 
 
 @each_layout
-def test_slopes_of_the_sum(layout):
-    assert_matches_definition(lambda: sum_slopes(table_for(layout), layout, torch.rand(8, 3)), 3e-4)
+def test_grads_of_the_sum(layout):
+    assert_matches_definition(lambda: sum_grads(table_for(layout), layout, torch.rand(8, 3)), 3e-4)
 
 
 @pytest.mark.skipif(FUSED != "cpu", reason="threads are a matter of the CPU")

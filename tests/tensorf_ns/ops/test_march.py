@@ -1,19 +1,19 @@
 import pytest
 import torch
 
-from tensorf_ns.occupancy import cell_counts, clearances
+from tensorf_ns.field.occupancy import cell_counts, distance_grid
 from tensorf_ns.ops.follow import follow_rays
 from tensorf_ns.ops.grid import GridLayout
 from tensorf_ns.ops.march import StepRule, march, march_definition
 from tensorf_ns.ops.march_kernels import CELL, SLOTS
-from tensorf_ns.ops.space import BOX, CONTRACT, FORWARD, Space
-from tests.backends import FUSED, IS_SIMULATED, assert_matches_definition, run_on, with_slopes
+from tensorf_ns.ops.space import BOX, CONTRACT, NDC, Space
+from tests.backends import FUSED, IS_SIMULATED, assert_matches_definition, run_on, with_grads
 
 TURNED = (0.8, 0.6, 0, 0.1, -0.6, 0.8, 0, 0, 0, 0, 1.2, -0.1)
 SPACES = {
     "box": Space(BOX, TURNED, (1, 1, 1), (-1, -0.7, -0.9), (0.8, 1, 1), 0, 0),
     "contract": Space(CONTRACT, TURNED, (1, 1, 1), (-1.5,) * 3, (1.5,) * 3, 0.5, 0),
-    "forward": Space(FORWARD, (1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 2.5), (1, 1, 1), (-1,) * 3, (1,) * 3, 0, 0),
+    "forward": Space(NDC, (1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 2.5), (1, 1, 1), (-1,) * 3, (1,) * 3, 0, 0),
 }
 each_space = pytest.mark.parametrize("space", SPACES.values(), ids=SPACES)
 RAYS = 6 if IS_SIMULATED else 200
@@ -28,7 +28,7 @@ def scene(space, rule, occupied_share=1.0, count=RAYS, layout=LAYOUT):
     directions = torch.nn.functional.normalize(torch.randn(count, 3) * 0.5 - origins, dim=1)
     directions[::5] *= -1
     spans = torch.cat([torch.tensor([0.1, 50]).expand(count, 2), torch.rand(count, 1)], 1)
-    return [table, layout, clearances(occupied), space, rule, origins, directions, spans]
+    return [table, layout, distance_grid(occupied), space, rule, origins, directions, spans]
 
 
 def assert_same_samples(actual, expected):
@@ -72,7 +72,7 @@ def test_samples_follow_their_rays(space):
     def compute():
         arguments = scene(space, StepRule(4.0, 0.0, 1e-3, -1e4))
         samples, rays = march_definition(*arguments), [part.requires_grad_() for part in arguments[5:7]]
-        return with_slopes([follow_rays(samples, space, *rays)], rays)
+        return with_grads([follow_rays(samples, space, *rays)], rays)
 
     assert assert_matches_definition(compute)[1].any()
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tensorf_ns.ops.network import network
-from tests.backends import FUSED, assert_matches_definition, with_slopes
+from tests.backends import FUSED, assert_matches_definition, with_grads
 
 
 @pytest.mark.skipif(FUSED != "cpu", reason="CUDA runs the definition")
@@ -23,8 +23,6 @@ def test_forward_and_backward(count, octaves, shapes):
         arguments = components, layers, octaves, torch.randn(6, 15), torch.randint(6, (count,))
         with torch.no_grad():
             inferred = network(*arguments)
-        return inferred, *with_slopes(
-            [network(*arguments)], [components, *(part for layer in layers for part in layer)]
-        )
+        return inferred, *with_grads([network(*arguments)], [components, *(part for layer in layers for part in layer)])
 
     assert_matches_definition(compute, 5e-4)

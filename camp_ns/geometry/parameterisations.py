@@ -1,0 +1,61 @@
+"""What a camera's eleven residuals mean. All are zero for the camera as given, and none has a unit.
+
+Cameras are rows of a table, as `core_ns.cameras.ray_kernels` describes. Each has a pivot: the point on its axis, at
+the depth of the subject, that gives lengths their unit.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from core_ns.cameras.ray_kernels import LENS
+
+Parameterisation = Literal["se3", "se3-focal", "focal-pose"]
+
+# The residuals: a rotation vector, a translation, the log of the focal length's ratio, the principal point in focal
+# lengths, and the radial coefficients k1 and k2.
+POSE_SIZE, SIZE = 6, 11
+FOCAL, PRINCIPAL_POINT, RADIAL = slice(6, 7), slice(7, 9), slice(9, 11)
+
+
+def split_poses(table: Tensor) -> tuple[Tensor, Tensor]:
+    """The cameras' rotations [N, 3, 3] and positions [N, 3]."""
+    poses = table[:, :LENS].view(-1, 3, 4)
+    return poses[..., :3], poses[..., 3]
+
+
+def cross_matrices(vectors: Tensor) -> Tensor:
+    """[N, 3] to the matrices [N, 3, 3] that take their cross products."""
+    return torch.linalg.cross(torch.eye(3).to(vectors)[None], vectors[:, None])
+
+
+def pose_deltas(kind: Parameterisation, residuals: Tensor, pivot_depths: Tensor) -> Tensor:
+    """The moved cameras' poses [N, 3, 4] in the frames of the given ones, from `residuals` [N, 11] and depths [N].
+
+    SE3 is the exponential of a twist. FocalPose turns the camera about its pivot, slides the pivot across the image,
+    and scales its depth, so that a dolly zoom of any size is a straight line in the residuals.
+    """
+    turns, shifts, identity = residuals[:, :3], residuals[:, 3:POSE_SIZE], torch.eye(3).to(residuals)
+    cross = cross_matrices(turns)
+    # The floor keeps the gradient of the root finite, and the quotients below clear of 0 / 0.
+    angles = turns.square().sum(1).clamp(min=1e-6).sqrt()[:, None, None]
+    sine_ratio, cosine_ratio = angles.sin() / angles, 2 * ((angles / 2).sin() / angles).square()
+    rotations = identity + sine_ratio * cross + cosine_ratio * (square := cross @ cross)
+    if kind == "focal-pose":
+        pivots = shifts[:, 2:].exp() * (shifts * (-residuals[:, FOCAL]).exp() * (1 - identity[2]) - identity[2])
+        positions = -identity[2, :, None] - rotations @ pivots[..., None]
+    else:
+        positions = (identity + cosine_ratio * cross + (1 - sine_ratio) / angles.square() * square) @ shifts[..., None]
+    return torch.cat([rotations, positions * pivot_depths[:, None, None]], 2)
+
+
+def corrected(kind: Parameterisation, table: Tensor, residuals: Tensor, pivot_depths: Tensor) -> Tensor:
+    """The table [N, 23] of the cameras after their residuals."""
+    rotations, positions = split_poses(table)
+    focal_lengths, centres, radial, rest = table[:, LENS:].tensor_split([2, 4, 6], dim=1)
+    poses = rotations @ pose_deltas(kind, residuals, pivot_depths) + torch.nn.functional.pad(
+        positions[..., None], (3, 0)
+    )
+    lens = focal_lengths * residuals[:, FOCAL].exp(), centres + focal_lengths * residuals[:, PRINCIPAL_POINT]
+    return torch.cat([poses.flatten(1), *lens, radial + residuals[:, RADIAL], rest], 1)

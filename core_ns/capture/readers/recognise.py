@@ -1,0 +1,44 @@
+"""Tells the capture formats apart."""
+
+from pathlib import Path
+
+from core_ns.capture.readers.colmap import find_model, read_colmap
+from core_ns.capture.readers.llff import POSES_NAME, read_llff
+from core_ns.capture.readers.transforms_json import read_blender, read_transforms
+from core_ns.capture.views import SPLITS, Capture
+from core_ns.errors import UserError
+
+
+def read_capture(path: Path) -> Capture:
+    """Reads the capture at `path`, a folder or its poses file."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    folder = path.parent if path.is_file() else path
+    is_blender = (folder / "transforms_train.json").is_file()
+    if path.is_file():
+        if is_blender and path.name in [f"transforms_{split}.json" for split in SPLITS]:
+            return read_blender(folder)
+        if path.suffix.lower() == ".json":
+            return read_transforms(path)
+        if path.suffix.lower() == ".npy":
+            return read_llff(path)
+    elif (folder / "transforms.json").is_file():
+        return read_transforms(folder / "transforms.json")
+    elif is_blender:
+        return read_blender(folder)
+    # Where both exist, LLFF's file was derived from the COLMAP model and lost its distortion and points.
+    elif cameras_path := find_model(folder):
+        capture = read_colmap(folder, cameras_path)
+        # LLFF renames its reduced images, and matches them to poses by their order.
+        return capture if capture.views or not (folder / POSES_NAME).is_file() else read_llff(folder / POSES_NAME)
+    elif (folder / POSES_NAME).is_file():
+        return read_llff(folder / POSES_NAME)
+    raise UserError(
+        f"{path} is not a capture: expected transforms.json, transforms_train.json, a COLMAP model in sparse/0 or "
+        f"colmap/sparse/0, or {POSES_NAME}. To find the poses of photos or a video, run ns-process-data."
+    )
+
+
+def read_llff_capture(path: Path) -> Capture:
+    """Reads the LLFF poses at `path`, whatever else the folder holds."""
+    return read_llff(path / POSES_NAME if path.is_dir() else path)

@@ -1,0 +1,112 @@
+"""Reads the JSON files of nerfstudio, instant-ngp and Blender, which differ only in the keys that they use."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from core_ns.cameras.lens import FOCAL_KEYS
+from core_ns.capture.files import FileFinder, reading, reduction_of
+from core_ns.capture.images import read_size
+from core_ns.capture.views import SPLITS, Capture, SparsePoints, Split, describing, make_view
+from core_ns.errors import UserError
+
+
+def read_blender(folder: Path) -> Capture:
+    """Reads `transforms_train.json`, with the val and test files where they exist."""
+    paths = {split: folder / f"transforms_{split}.json" for split in SPLITS}
+    parts = [read_transforms(path, split) for split, path in paths.items() if path.is_file()]
+    return replace(
+        parts[0],
+        format_name="Blender",
+        views=[view for part in parts for view in part.views],
+        missing=[name for part in parts for name in part.missing],
+    )
+
+
+def read_transforms(path: Path, split: Split | None = None) -> Capture:
+    """Reads one file. All its frames belong to `split` if that is given."""
+    shared, frames = _load(path)
+    finder = FileFinder(path.parent)
+    found = [(frame, finder.find(frame["file_path"])) for frame in frames]
+    present = [(frame, image, read_size(image)) for frame, image in found if image is not None]
+    size_counts = Counter(size for _, _, size in present)
+    usual_size = max(size_counts, key=size_counts.__getitem__, default=None)
+    with reading(path, "a capture"):
+        listed = {name: {finder.find(str(item)) for item in shared.get(f"{name}_filenames", [])} for name in SPLITS}
+
+    views = []
+    for frame, image, size in present:
+        has_own_lens = any(key in frame for key in FOCAL_KEYS)
+        # A frame's own field of view must not lose to the file's focal length.
+        keys = {key: value for key, value in shared.items() if not (has_own_lens and key in FOCAL_KEYS)} | frame
+        # With no size written, a shared lens describes the usual image, before any reduction to `images_4`.
+        width, height = size if has_own_lens or usual_size is None else usual_size
+        reduction = 1 if image.parent.name.casefold() in frame["file_path"].casefold() else reduction_of(image.parent)
+        with describing(image, path):
+            pose = frame["transform_matrix"]
+        depth = frame.get("depth_file_path") or frame.get("depth_path")
+        views.append(
+            make_view(
+                path,
+                image,
+                pose,
+                keys,
+                size,
+                default_size=(width * reduction, height * reduction),
+                mask=_find_mask(path, finder, frame),
+                depth=finder.find(str(depth)) if depth else None,
+                splits=frozenset([split] if split else [name for name in SPLITS if image in listed[name]]),
+            )
+        )
+
+    with reading(path, "a capture"):
+        # instant-ngp's key, then nerfstudio's default of millimetres.
+        depth_unit = float(shared.get("integer_depth_scale", 1e-3))
+        crop_radius = None
+        if views and "fisheye_crop_radius" in shared:
+            width = views[0].lens.size[0]
+            crop_radius = float(shared["fisheye_crop_radius"]) * width / float(shared.get("w", width))
+    ply = finder.find(str(shared["ply_file_path"])) if "ply_file_path" in shared else None
+    missing = [frame["file_path"] for frame, image in found if image is None]
+    return Capture(path, "transforms.json", views, missing, _read_ply(ply) if ply else None, depth_unit, crop_radius)
+
+
+def _load(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    with reading(path, "JSON"):
+        content = json.loads(path.read_bytes(), object_pairs_hook=_without_nulls)
+    frames = content.pop("frames", None) if isinstance(content, dict) else None
+    if not isinstance(frames, list):
+        raise UserError(f'{path} has no list of "frames", so it does not describe a capture.')
+    for number, frame in enumerate(frames, start=1):
+        if not isinstance(frame, dict) or not isinstance(frame.get("file_path"), str):
+            raise UserError(f'{path}: frame {number} has no "file_path".')
+    return content, frames
+
+
+def _without_nulls(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: value for key, value in pairs if value is not None}
+
+
+def _find_mask(source: Path, finder: FileFinder, frame: dict[str, Any]) -> Path | None:
+    if not frame.get("mask_path"):
+        return None
+    mask = finder.find(str(frame["mask_path"]))
+    if mask is None:
+        raise UserError(f"{source}: the mask {frame['mask_path']} of {frame['file_path']} does not exist.")
+    return mask
+
+
+def _read_ply(path: Path) -> SparsePoints:
+    from trimesh.exchange.ply import load_ply  # Slow to import, and most captures do without.
+
+    with reading(path, "a point cloud"), path.open("rb") as file:
+        cloud = load_ply(file, skip_materials=True)
+        positions = np.asarray(cloud.get("vertices", []), dtype=np.float64).reshape(-1, 3)
+        colors = cloud.get("vertex_colors")
+        return SparsePoints(
+            positions, np.full(positions.shape, 128, np.uint8) if colors is None else colors[:, :3].astype(np.uint8)
+        )

@@ -1,0 +1,87 @@
+"""Chooses the scene space from the cameras, sparse points, depth bounds and alpha."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from numpy.typing import NDArray
+
+from core_ns.cameras.poses import Array, find_strays
+from core_ns.cameras.rig import Rig
+from core_ns.capture.images import shows_isolated_object
+from core_ns.capture.triangulate import triangulate_points
+from core_ns.errors import UserError
+from core_ns.space.forward import fit_forward_layout, suits_forward_layout
+from core_ns.space.layout import SceneLayout
+from core_ns.space.subject import MIN_POINTS, Box, box_around_subject, cube_in_focus, guess_points, nearest_content
+
+NEAR_SHARE = 0.4
+"""The part of the way to the nearest known content that is left empty: floaters gather there."""
+
+
+def choose_layout(
+    outputs: DataparserOutputs,
+    has_alpha: bool,
+    kind: Literal["auto", "box", "contract", "forward"] = "auto",
+    scale: float = 1.0,
+) -> SceneLayout:
+    """The layout for the training `outputs` of any dataparser.
+
+    `scale` enlarges the region. For `forward` it widens the frustum and brings its near plane closer. A capture with
+    no points or bounds has some of its photos matched, which takes seconds and may differ a little between machines:
+    keep the result in the checkpoint.
+    """
+    if not 0 < scale < np.inf:
+        raise UserError(f"--pipeline.datamanager.scene-scale must be above 0, not {scale:g}.")
+    kept = np.flatnonzero(~find_strays(Rig.from_cameras(outputs.cameras).origins))
+    cameras, images = outputs.cameras[torch.from_numpy(kept)], [outputs.image_filenames[i] for i in kept]
+    rig = Rig.from_cameras(cameras)
+
+    if kind in ("auto", "box") and has_alpha and shows_isolated_object(images):
+        kind = "box"
+        if cube := cube_in_focus(rig):
+            low, high = outputs.scene_box.aabb.double().numpy()
+            cube = cube.snapped_to(Box((low + high) / 2, (high - low) / 2, np.eye(3)))
+            return _box_layout("box", cube, scale, near=0.1 * cube.reach)
+
+    points, bounds = known_content(outputs, kept)
+    if len(points) < MIN_POINTS:
+        points = guess_points(rig, bounds)
+
+    if kind in ("auto", "forward"):
+        nearest_depths = nearest_content(rig, points, along_axis=True) if bounds is None else bounds[:, 0]
+        layout = fit_forward_layout(cameras, nearest_depths, scale)
+        if kind == "forward":
+            if layout is None:
+                raise UserError(
+                    "These cameras do not all face the scene from one side, so a forward-facing space cannot hold "
+                    "what they see. Use --pipeline.datamanager.scene-space contract."
+                )
+            return layout
+        # The choice must not change with `scale`.
+        unscaled = fit_forward_layout(cameras, nearest_depths, 1)
+        if layout and unscaled and suits_forward_layout(rig, unscaled):
+            return layout
+
+    near = NEAR_SHARE * float(np.quantile(nearest_content(rig, points, along_axis=False), 0.05))
+    subject = box_around_subject(rig, points, may_turn=True)
+    return _box_layout("box" if kind == "box" else "contract", subject, scale, near)
+
+
+def known_content(outputs: DataparserOutputs, views: NDArray[np.intp]) -> tuple[Array, Array | None]:
+    """Sparse points [P, 3], and the depth bounds [N, 2] of some `views`. With neither, their photos are matched."""
+    bounds = outputs.metadata["depth_bounds"].double().numpy()[views] if "depth_bounds" in outputs.metadata else None
+    points = outputs.metadata.get("points3D_xyz", torch.zeros(0, 3)).double().numpy()
+    points = points[np.isfinite(points).all(axis=-1)]
+    if len(points) < MIN_POINTS and bounds is None:
+        images = [outputs.image_filenames[index] for index in views]
+        points = triangulate_points(outputs.cameras[torch.from_numpy(views)], images)
+    return points, bounds
+
+
+def _box_layout(kind: Literal["box", "contract"], box: Box, scale: float, near: float) -> SceneLayout:
+    extent = scale * box.half_size
+    linear = box.axes / extent[:, None]
+    to_canonical = np.column_stack([linear, -linear @ box.center])
+    return SceneLayout(kind, torch.from_numpy(to_canonical).float(), torch.from_numpy(extent).float(), near)

@@ -1,0 +1,172 @@
+"""Writes the planes as images, their description, and a web page that holds both. See docs/formats.md."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from core_ns.capture.images import read_quarter_turns
+from core_ns.dataparser import DEMO_DATA
+from core_ns.errors import UserError
+from core_ns.runs.opening import open_run, to_input_frame
+from core_ns.system.console import say
+from core_ns.system.files import atomic_write
+from mpi_ns.ops.planes import groups_of
+from mpi_ns.ops.rules import LEAST_ALPHA, LEAST_TRANSMITTANCE
+from mpi_ns.pipeline import MPIPipeline
+
+FORMAT, VERSION = "fastfields-mpi", 1
+PAGE, DESCRIPTION, IMAGES = "index.html", "mpi.json", "planes"
+
+_ALPHA_LEVELS = 48
+"""Alpha is rounded to so many levels, evenly in its root, which halves the files."""
+_MEDIA_TYPES = {".png": "image/png", ".jpg": "image/jpeg"}
+_OWN_IMAGE = re.compile(r"(alpha|colour|gloss)_[\d_]+\.(png|jpg)")
+
+
+def export_run(config_path: Path, folder: Path, quarter_turns: int | None = None) -> None:
+    pipeline = open_run(config_path)
+    if not isinstance(pipeline, MPIPipeline):
+        raise UserError(f"The run of {config_path} has no planes. Train with mpi-fast.")
+    export_planes(pipeline, folder, quarter_turns)
+    say(f"Wrote {folder / PAGE} ({(folder / PAGE).stat().st_size / 1e6:.1f} MB), {DESCRIPTION} and {IMAGES}/")
+
+
+def upright_turns(pipeline: MPIPipeline) -> int:
+    """The clockwise quarter turns that stand the reference photo, or the most central one, upright."""
+    dataset, place = pipeline.datamanager.train_dataset, pipeline.model.field.placement
+    likeness = (dataset.cameras.camera_to_worlds[place.views, :, :3] * torch.tensor(place.pose)[:, :3]).sum((1, 2))
+    return read_quarter_turns(dataset.image_filenames[place.views[likeness.argmax()]])
+
+
+def scene_name(capture: Path) -> str:
+    if capture == DEMO_DATA:
+        return "demo"
+    return (capture.parent if capture.is_file() else capture).name
+
+
+@torch.no_grad()
+def export_planes(pipeline: MPIPipeline, folder: Path, quarter_turns: int | None = None) -> None:
+    for path in (folder / PAGE, folder / DESCRIPTION):
+        if path.is_file() and FORMAT.encode() not in path.read_bytes():
+            raise UserError(f"{path} is not from an earlier export, and would be lost. Choose another --output-dir.")
+    field = pipeline.model.field
+    coefficients = field.coefficients.movedim(3, 1)
+    scales = coefficients.abs().flatten(2).amax(2).clamp(min=1e-6)
+    alpha = {f"{IMAGES}/alpha_{plane:03d}.png": image for plane, image in enumerate(field.planes.alpha[:-1])}
+    alpha[f"{IMAGES}/alpha_{len(alpha):03d}.png"] = torch.ones_like(field.planes.alpha[-1])
+    colours = {
+        f"{IMAGES}/colour_{group:03d}.jpg": image for group, image in enumerate(field.planes.colours.movedim(1, 3))
+    }
+    view_dependence = {
+        f"{IMAGES}/gloss_{group:03d}_{function:03d}.jpg": (128 + 127 * image / scales[group, function]) / 255
+        for group, images in enumerate(coefficients)
+        for function, image in enumerate(images)
+    }
+    description = _describe(pipeline, list(alpha), list(colours), list(view_dependence), scales)
+    description["view"]["quarter_turns"] = upright_turns(pipeline) if quarter_turns is None else quarter_turns
+
+    # The page is opened first, so that a folder that cannot be written is refused before the work.
+    with atomic_write(folder / PAGE) as page, ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        images = alpha | colours | view_dependence
+        encoded = dict(zip(images, pool.map(_encode, images.values()), strict=True))
+        page.write(_page(description, encoded).encode())
+        # While the images are replaced there is no description, so that none ever names a mix of two exports.
+        (folder / DESCRIPTION).unlink(missing_ok=True)
+        for name, content in (encoded | {DESCRIPTION: json.dumps(description).encode()}).items():
+            with atomic_write(folder / name) as file:
+                file.write(content)
+    for path in (folder / IMAGES).iterdir():
+        if _OWN_IMAGE.fullmatch(path.name) and f"{IMAGES}/{path.name}" not in encoded:
+            path.unlink()
+
+
+def _describe(
+    pipeline: MPIPipeline, alpha: list[str], colours: list[str], view_dependence: list[str], scales: Tensor
+) -> dict[str, Any]:
+    field, datamanager = pipeline.model.field, pipeline.datamanager
+    place, (planes, height, width) = field.placement, field.planes.alpha.shape
+    to_input = to_input_frame(datamanager.train_dataparser_outputs)
+    unit = float(to_input[0, :3].norm())
+    pose = torch.tensor([*place.pose, [0, 0, 0, 1]], dtype=torch.float64)
+    cameras = datamanager.train_dataset.cameras[torch.tensor(place.views)]
+    offsets = unit * (cameras.camera_to_worlds[:, :, 3] - pose[:3, 3]) @ pose[:3, :2]
+    pose = to_input @ pose
+    pose[:3, :3] /= unit
+    across, down = width / place.width, height / place.height  # an unfinished run has smaller planes
+    count = scales.shape[1]
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "name": scene_name(datamanager.dataparser.config.data),
+        "camera": {
+            "camera_to_world": pose.tolist(),
+            **{"width": width, "fx": across * place.focal, "cx": across * place.centre[0]},
+            **{"height": height, "fy": down * place.focal, "cy": down * place.centre[1]},
+        },
+        "planes": [
+            {
+                "disparity": (1 - plane / (planes - 1)) / (unit * place.near),
+                "alpha": name,
+                "colour": one,
+                "gloss": other,
+            }
+            for plane, (name, one, other) in enumerate(
+                zip(
+                    alpha,
+                    *(groups_of(planes, len(each), scales.device).tolist() for each in (colours, scales)),
+                    strict=True,
+                )
+            )
+        ],
+        "colours": colours,
+        "gloss": [
+            {"images": view_dependence[group * count : (group + 1) * count], "scales": own.tolist()}
+            for group, own in enumerate(scales)
+        ],
+        "basis": {
+            "cone": field.view_dependence.cone.tolist(),
+            "table": field.basis.double().round(decimals=4).tolist(),
+        },
+        "cutoffs": {"alpha": LEAST_ALPHA, "light": LEAST_TRANSMITTANCE},
+        "view": {
+            "size": place.view_size,
+            "focal": place.focal,
+            "range": [corner.tolist() for corner in offsets.aminmax(dim=0)],
+            "focus_disparity": field.typical_disparity() / (unit * place.near),
+        },
+    }
+
+
+def _encode(image: Tensor) -> bytes:
+    """Alpha [H, W] as a grey PNG, and colour [H, W, 3] as a JPEG that keeps its full chroma."""
+    if is_alpha := image.ndim == 2:
+        image = (image.sqrt() * _ALPHA_LEVELS).round_().div_(_ALPHA_LEVELS).square_() * (image >= LEAST_ALPHA / 2)
+    picture, file = Image.fromarray(image.mul(255).round_().byte().numpy(force=True)), io.BytesIO()
+    if is_alpha:
+        picture.save(file, "png")
+    else:
+        picture.save(file, "jpeg", quality=92, subsampling="4:4:4", optimize=True)
+    return file.getvalue()
+
+
+def _page(description: dict[str, Any], images: dict[str, bytes]) -> str:
+    addresses = {
+        name: f"data:{_MEDIA_TYPES[Path(name).suffix]};base64,{base64.b64encode(content).decode()}"
+        for name, content in images.items()
+    }
+    # With no "<" in it, a name cannot end the element that holds it.
+    data = json.dumps({"description": description, "images": addresses}).replace("<", "\\u003c")
+    web = files("mpi_ns.export") / "web"
+    page = (web / "page.html").read_text("utf-8").replace("/* viewer.js */", (web / "viewer.js").read_text("utf-8"))
+    return page.replace("/* data */", data)

@@ -1,0 +1,100 @@
+"""Between a camera's picture and a rectified one, which faces the planes and has no lens distortion."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample, interpolate, max_pool2d, pad
+
+from mpi_ns.fitting.photos import Photo
+from mpi_ns.ops.planes import Planes, lines
+from mpi_ns.ops.spans import Window, render_window, safe_limits
+from mpi_ns.ops.view_dependence import Origin, ViewDependence, residual_colours
+
+_OUTLINE_PIXELS = 32
+_MAP_STEP = 4
+"""The map from new pixels to old ones is smooth, so only one in so many is projected."""
+_FILTER_REACH = 2
+_DEEPEST_ORIGIN = 0.9
+_ROWS_PER_PIXEL = 1.25
+"""A frame that is coarser than the planes gets no more rectified rows than this."""
+_MOST_TEXELS_PER_PIXEL = 8
+"""A picture that is coarser than this is rendered faster ray by ray."""
+
+
+def rectify(photo: Photo, planes: Planes, phase: tuple[float, float] = (0.0, 0.0)) -> tuple[Window, Tensor]:
+    """The photo as `add_photo_gradient` takes it.
+
+    `phase` shifts the new pixels by a part of a texel, so that the views fill the gaps between each other's.
+    """
+    (height, width), size, position = planes.alpha.shape[1:], photo.pixels.shape[1::-1], photo.position
+    origin, outline = _origin(planes, position), photo.reduced(photo.focal * _OUTLINE_PIXELS / max(size))
+    texels = lines(planes.to_planes, *outline.rays())[0].cpu().numpy() * [width, height] - 0.5
+    border, limits = (
+        np.ptp(texels, axis=0) / _OUTLINE_PIXELS + 1,
+        np.reshape(safe_limits(origin, height, width), (2, 2)),
+    )
+    left, top = (np.maximum(texels.min(axis=0) - border, limits[0]) + phase).tolist()
+    columns, rows = (np.minimum(texels.max(axis=0) + border, limits[1]) - [left, top] + 1).astype(int).tolist()
+    if min(rows, columns) < 1:
+        empty = Window(origin, (left, top), 1, 1)
+        return empty, photo.pixels.new_zeros(4, 1, empty.stride)
+    window = Window(origin, (left, top), rows, columns)
+
+    u, v = (
+        (torch.arange(0, count + _MAP_STEP, _MAP_STEP, device=position.device) + start + 0.5) / side
+        for count, start, side in ((columns, left, width), (rows, top, height))
+    )
+    places = pad(torch.stack(torch.meshgrid(u, v, indexing="xy"), -1), (0, 1), value=1)
+    sparse = photo.places_of(position + places @ planes.to_planes[:, :3].inverse().T).permute(2, 0, 1)[None]
+    dense = [_MAP_STEP * (len(axis) - 1) + 1 for axis in (v, u)]
+    sources = interpolate(sparse, dense, mode="bilinear", align_corners=True)[0, :, :rows, :columns]
+    image = photo.pixels.permute(2, 0, 1).float()
+    counts = (sources[0].abs() <= 1) & (sources[1].abs() <= 1)
+    if image[3].min() < 255:  # the filter must not draw on masked pixels
+        is_near_mask = max_pool2d(255 - image[3:], 2 * _FILTER_REACH + 1, 1, _FILTER_REACH)
+        counts &= _resampled(is_near_mask, sources, "nearest")[0] < 0.5
+    pixels = torch.cat([_resampled(image[:3], sources), 255.0 * counts[None]])
+    if photo.pixels.dtype == torch.uint8:
+        pixels = pixels.round_().clamp_(0, 255).byte()
+    return window, pad(pixels, (0, window.stride - columns))
+
+
+def render_frame(
+    planes: Planes, view_dependence: ViewDependence, position: Tensor, directions: Tensor
+) -> Tensor | None:
+    """`render_window` for one camera's `directions` [H, W, 3], as [4, H, W]; or None if no window suits them."""
+    origin, size = _origin(planes, position), position.new_tensor(planes.alpha.shape[:0:-1])
+    headings = planes.to_planes[:, :3] @ directions.reshape(-1, 3).T
+    texels = (headings[:2] / headings[2]).mul_(size[:, None]).sub_(0.5)
+    if not (origin[2] < _DEEPEST_ORIGIN and headings[2].min() > 0):
+        return None
+    low, high = texels.amin(1), texels.amax(1)
+    row_step = max(float(high[1] - low[1]) / (_ROWS_PER_PIXEL * len(directions)), 1.0)
+    steps = size.new_tensor([1, row_step])
+    (left, top), (right, bottom) = (low - _FILTER_REACH * steps).tolist(), (high + _FILTER_REACH * steps).tolist()
+    limits = safe_limits(origin, *planes.alpha.shape[1:])
+    if not (left >= limits[0] and top >= limits[1] and right <= limits[2] and bottom <= limits[3]):
+        return None
+    window = Window(origin, (left, top), int((bottom - top) / row_step) + 1, int(right - left) + 1, row_step)
+    if window.rows * window.columns > _MOST_TEXELS_PER_PIXEL * texels.shape[1]:
+        return None
+    picture = render_window(planes, residual_colours(view_dependence, origin), window)
+    first_edge, extent = (
+        size.new_tensor(window.corner) - steps / 2,
+        steps * size.new_tensor([window.columns, window.rows]),
+    )
+    sources = texels.sub_(first_edge[:, None]).mul_(2 / extent[:, None]).sub_(1).view(2, *directions.shape[:2])
+    return torch.cat([_resampled(picture[:3], sources), _resampled(picture[3:], sources, "nearest")])
+
+
+def _origin(planes: Planes, position: Tensor) -> Origin:
+    a, b, c = torch.addmv(planes.to_planes[:, 3], planes.to_planes[:, :3], position).tolist()
+    return a, b, c
+
+
+def _resampled(image: Tensor, sources: Tensor, mode: str = "bicubic") -> Tensor:
+    """[C, H, W] at `sources` [2, h, w], from -1 to 1. Each channel is a batch, which spreads them over the threads."""
+    grid = sources.permute(1, 2, 0).contiguous().expand(len(image), -1, -1, -1)
+    return grid_sample(image[:, None], grid, mode, "border", False)[:, 0]

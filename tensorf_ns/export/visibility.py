@@ -1,0 +1,98 @@
+"""What the training cameras see of a field."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from core_ns.cameras.projection import project
+from core_ns.cameras.ray_kernels import LENS, PERSPECTIVE, TYPE
+from core_ns.cameras.rays import PixelRays
+from core_ns.cameras.rig import some_views
+from tensorf_ns.ops import composite
+from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE
+from tensorf_ns.ops.space import FAR
+from tensorf_ns.pipeline import TensoRFPipeline
+
+_MOST_CAMERAS = 300
+_CAMERAS_PER_POINT = 50
+"""With more cameras than this, neighbouring points are tested by different ones."""
+_PROBES = 500_000
+_RAYS_PER_CHUNK = 32_768
+_MASK_STRIDE = 4
+_CLEAR = 0.8
+"""The most opacity through which a point still counts as seen."""
+
+
+class Visibility:
+    """A run's training cameras, refined if the run refined them."""
+
+    def __init__(self, pipeline: TensoRFPipeline) -> None:
+        self.field = pipeline.model.field
+        cameras, dataset = pipeline.training_cameras(), pipeline.datamanager.train_dataset
+        chosen = some_views(len(cameras), _MOST_CAMERAS)
+        self._rays = PixelRays(cameras[chosen].to(pipeline.device))
+        self._sizes = torch.cat([self._rays.cameras.width, self._rays.cameras.height], 1)
+        self._masks = [
+            None if mask is None else torch.tensor(mask[::_MASK_STRIDE, ::_MASK_STRIDE], device=pipeline.device)
+            for mask in map(dataset.get_numpy_mask, chosen.tolist())
+        ]
+        self.hits = self._find_hits()
+        """Points [P, 3] at which evenly spread rays end on a surface."""
+        self.voxel = self.field.world_voxel(self.hits.median(0).values) if len(self.hits) else 0.0
+
+    def _shows(self, camera: int, places: Tensor) -> Tensor:
+        """Whether `places` [N, 2], x and y, lie in a camera's picture and are not masked."""
+        is_shown = ((places >= 0) & (places < self._sizes[camera])).all(1)
+        if (mask := self._masks[camera]) is not None:
+            columns, rows = (places[is_shown].long() // _MASK_STRIDE).T
+            is_shown[is_shown.clone()] = mask[rows, columns]
+        return is_shown
+
+    def _march(self, origins: Tensor, directions: Tensor, near: float, far: Tensor) -> tuple[Tensor, Tensor]:
+        """Each ray's opacity without the backdrop, and the distance by which it has a transmittance of one half."""
+        spans = torch.stack([torch.full_like(far, near), far, torch.full_like(far, 0.5)], 1)
+        opacities, distances = [], []
+        for chunk in zip(*(each.split(_RAYS_PER_CHUNK) for each in (origins, directions, spans)), strict=True):
+            samples = self.field.march(*chunk)
+            assert samples.features is not None
+            depths = self.field.rule.optical_depth(samples.features) * (samples.features != BACKDROP_FEATURE)
+            weights, opacity, _ = composite.weigh(depths, samples)
+            opacities.append(opacity)
+            distances.append(composite.median_distance(weights, opacity, samples))
+        return torch.cat(opacities), torch.cat(distances)
+
+    def _find_hits(self) -> Tensor:
+        shares = torch.quasirandom.SobolEngine(2).draw(math.ceil(_PROBES / len(self._sizes))).to(self._sizes.device)
+        pixels = [
+            torch.nn.functional.pad(places[self._shows(camera, places)].flip(1), (1, 0), value=camera)
+            for camera, places in enumerate((shares * self._sizes[:, None]).long())
+        ]
+        rays = self._rays(torch.cat(pixels))
+        far = torch.full_like(rays.origins[:, 0], FAR)
+        opacities, distances = self._march(rays.origins, rays.directions, self.field.space.near, far)
+        return (rays.origins + distances[:, None] * rays.directions)[opacities > 0.5]
+
+    def see(self, points: Tensor, normals: Tensor, lift: float) -> Tensor:
+        """Whether a camera has each point [N, 3] in its picture, from the outside and with nothing between.
+
+        A point is tested from `lift` above its surface, which would otherwise shade itself.
+        """
+        is_seen = torch.zeros_like(points[:, 0], dtype=torch.bool)
+        shifts = math.ceil(len(self._sizes) / _CAMERAS_PER_POINT)
+        for camera, row in enumerate(self._rays.table):
+            backward, position = row[:LENS].view(3, 4)[:, 2:].T
+            tested = (~is_seen[camera % shifts :: shifts]).nonzero()[:, 0] * shifts + camera % shifts
+            offsets = position - points[tested]
+            is_ahead = (offsets @ backward > 0) | (row[TYPE] != PERSPECTIVE)
+            tested = tested[is_ahead & ((offsets * normals[tested]).sum(1) > 0)]
+            tested = tested[self._shows(camera, project(row[None], points[None, tested])[0])]
+            lifted = points[tested] + lift * normals[tested]
+            lengths = (position - lifted).norm(dim=1)
+            opacities = self._march(
+                lifted, (position - lifted) / lengths[:, None], 0.0, lengths - self.field.space.near
+            )[0]
+            is_seen[tested] = opacities < _CLEAR
+        return is_seen
