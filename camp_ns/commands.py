@@ -4,6 +4,8 @@ from pathlib import Path
 
 import tyro
 
+from core_ns.errors import report_errors_plainly
+
 
 def cameras(load_config: Path, output_dir: Path) -> None:
     """Write the refined cameras as a capture that any method accepts, with seed points and a plot of the changes.
@@ -18,4 +20,5 @@ def cameras(load_config: Path, output_dir: Path) -> None:
 
 
 def entrypoint() -> None:
+    report_errors_plainly()
     tyro.extras.subcommand_cli_from_dict({"cameras": cameras})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar, Literal
 
 import torch
@@ -11,7 +12,8 @@ from nerfstudio.engine.trainer import TrainerConfig
 from nerfstudio.pipelines.base_pipeline import VanillaPipelineConfig
 
 from core_ns.deferred import Deferred, Target
-from core_ns.errors import UserError
+from core_ns.errors import UserError, report_errors_plainly
+from core_ns.runs.command import running_command
 from core_ns.runs.ranges import check_ranges
 
 
@@ -59,7 +61,14 @@ class FastTrainerConfig(TrainerConfig):
         The trainer writes config.yml once the capture and the checkpoint are accepted, so that a refused command
         neither leaves a run folder nor spoils one.
         """
+        report_errors_plainly()
         self.check_flags()
+
+    def get_checkpoint_dir(self) -> Path:
+        """nerfstudio's other commands ask this just before they build the pipeline."""
+        if running_command() is not None:
+            report_errors_plainly()
+        return super().get_checkpoint_dir()
 
     def check_flags(self) -> None:
         """Refuse what nerfstudio offers and our methods cannot do."""

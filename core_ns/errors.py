@@ -1,17 +1,61 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read, and how commands print them."""
+
+import errno
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+_FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+# PyTorch and OpenCV have no class for a failed allocation on the CPU.
+_ALLOCATOR_WORDS = "can't allocate memory", "out of memory", "std::bad_alloc", "Insufficient memory"
 
 
-class UserError(SystemExit):
-    """A problem that the user can mend.
-
-    nerfstudio's commands catch nothing, so this is a `SystemExit`: Python prints the message with no traceback
-    and exits with status 1.
-    """
-
-    def __init__(self, message: str) -> None:
-        super().__init__(f"Error: {message}")
+class UserError(Exception):
+    """A problem that the user can mend. Its message gives the cause, and what to do."""
 
 
 def nothing_to_export(is_cropped: bool) -> UserError:
     place = "the box that was asked for, which is in the model's frame" if is_cropped else "the scene"
     return UserError(f"The training views show no surface in {place}, so there is nothing to export.")
+
+
+def plain_cause(error: BaseException | None) -> str | None:
+    """One line for an error that is no fault of the program, and None for any other."""
+    code = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, UserError):
+        return str(error)
+    if (relayed := f"\n{__name__}.UserError: ") in str(error):  # another rank's error arrives as its traceback
+        return str(error).rpartition(relayed)[2].strip()
+    if isinstance(error, OSError) and code in _FULL_DISK:
+        return f"Cannot write {error.filename or 'a file'}: {error.strerror}. Free some space, or choose another place."
+    if isinstance(error, MemoryError) or code == errno.ENOMEM or any(words in str(error) for words in _ALLOCATOR_WORDS):
+        return (
+            "The memory ran out. Give the command more (see ulimit -v and any container's limit), or ask for a lower "
+            "resolution or smaller images."
+        )
+    return None
+
+
+@functools.cache
+def report_errors_plainly() -> None:
+    """Makes this process, which is a command, print an error's `plain_cause` in place of its traceback.
+
+    nerfstudio's commands catch nothing, so that takes Python's own hooks. TensorBoard writes from a thread.
+    """
+    sys.excepthook = functools.partial(_report, sys.excepthook)
+    threading.excepthook = functools.partial(_report, threading.excepthook)
+
+
+def _report(usual_hook: Callable[..., Any], *details: Any) -> None:
+    error = details[1] if len(details) > 1 else details[0].exc_value
+    if (cause := plain_cause(error)) is None:
+        usual_hook(*details)
+    else:
+        _print_once(cause)
+
+
+@functools.cache  # a thread's error may be raised again in the main one
+def _print_once(cause: str) -> None:
+    print(f"Error: {cause}", file=sys.stderr)

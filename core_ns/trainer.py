@@ -156,7 +156,7 @@ class FastTrainer(Trainer):
         try:
             with self._stop_request.listening():
                 super().train()
-        except UserError:
+        except Exception:
             if self._last_saved is not None:
                 say(f"The last good checkpoint is {self._last_saved[1]}")
             raise

@@ -7,6 +7,8 @@ from typing import Literal
 
 import tyro
 
+from core_ns.errors import report_errors_plainly
+
 
 def export(load_config: Path, output_dir: Path, quarter_turns: Literal[0, 1, 2, 3] | None = None) -> None:
     """Write the planes as images with a description, and a web page that shows them with no server.
@@ -47,4 +49,5 @@ def build(
 
 
 def entrypoint() -> None:
+    report_errors_plainly()
     tyro.extras.subcommand_cli_from_dict({"export": export, "build": build})

@@ -115,7 +115,7 @@ class MPIPipeline(FastPipeline):
                 self._coefficient_start, self._coefficient_fit = time.monotonic(), CoefficientFit(field, photos, config)
             error = self._coefficient_fit.step()
             if step == self._steps - 1:
-                say(f"Fitted the view basis in {time.monotonic() - self._gloss_start:.1f} s")
+                say(f"Fitted the view basis in {time.monotonic() - self._coefficient_start:.1f} s")
         else:
             error = self._diffuse_error
         return {}, {"rgb_loss": error.clone().requires_grad_()}, {"psnr": -10 * error.log10()}

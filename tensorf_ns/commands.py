@@ -5,6 +5,8 @@ from typing import Literal
 
 import tyro
 
+from core_ns.errors import report_errors_plainly
+
 Triple = tuple[float, float, float]
 
 
@@ -37,4 +39,5 @@ def mesh(
 
 
 def entrypoint() -> None:
+    report_errors_plainly()
     tyro.extras.subcommand_cli_from_dict({"mesh": mesh})

@@ -16,7 +16,7 @@ from nerfstudio.configs.method_configs import all_methods
 from PIL import Image
 
 from core_ns.dataparser import CaptureDataParserConfig
-from core_ns.errors import UserError
+from core_ns.errors import UserError, report_errors_plainly
 from mpi_ns.catalogue.scene import RECORD, RESULT, THUMBNAIL, stamps
 from mpi_ns.export.planes import export_planes, scene_name, upright_turns
 from mpi_ns.pipeline import MPIPipeline
@@ -60,5 +60,6 @@ def _end_with(parent: int) -> None:
 
 
 if __name__ == "__main__":
+    report_errors_plainly()
     threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
     main(Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:])
