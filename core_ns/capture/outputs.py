@@ -17,7 +17,7 @@ from core_ns.capture.images import has_transparency
 from core_ns.capture.split import assign_splits, select_split
 from core_ns.capture.views import MIN_VIEWS, Capture, View
 from core_ns.errors import UserError
-from core_ns.space.frame import choose_frame
+from core_ns.space.frame import Frame, choose_frame
 
 
 @dataclass
@@ -41,9 +41,11 @@ def make_cameras(poses: Array, lenses: list[Lens]) -> Cameras:
 
 
 class PreparedCapture:
-    """A capture with its split and frame decided."""
+    """A capture with its split and frame decided. A saved run passes the `stored_frame` that it was trained in."""
 
-    def __init__(self, capture: Capture, eval_interval: int, train_on_all: bool) -> None:
+    def __init__(
+        self, capture: Capture, eval_interval: int, train_on_all: bool, stored_frame: Frame | None = None
+    ) -> None:
         self.capture = capture
         views = assign_splits(capture.views, eval_interval, train_on_all)
         _require_enough_views(capture, views)
@@ -58,7 +60,8 @@ class PreparedCapture:
         rig = replace(Rig.from_cameras(make_cameras(poses, [view.lens for view in self.views])), poses=poses)
         if np.ptp(rig.origins, axis=0).max() <= 1e-12 * np.abs(rig.origins).max():
             raise UserError(f"{capture.source}: all cameras stand at one point. With no baseline, depth is unknown.")
-        self.frame = choose_frame(rig, self.points.positions if self.points else None, _bounds(self.views))
+        positions = self.points.positions if self.points else None
+        self.frame = stored_frame or choose_frame(rig, positions, _bounds(self.views))
         self.has_alpha = has_transparency([view.image for view in select_split(self.views, "train")[0]])
 
     def describe(self) -> list[str]:

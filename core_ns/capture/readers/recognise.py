@@ -9,8 +9,11 @@ from core_ns.capture.views import SPLITS, Capture
 from core_ns.errors import UserError
 
 
-def read_capture(path: Path) -> Capture:
-    """Reads the capture at `path`, a folder or its poses file."""
+def read_capture(path: Path, mend: bool = True) -> Capture:
+    """Reads the capture at `path`, a folder or its poses file.
+
+    Without `mend` it is taken as written, with no check against its photos. Runs of format 1 were trained on that.
+    """
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     folder = path.parent if path.is_file() else path
@@ -39,6 +42,6 @@ def read_capture(path: Path) -> Capture:
     )
 
 
-def read_llff_capture(path: Path) -> Capture:
+def read_llff_capture(path: Path, mend: bool = True) -> Capture:
     """Reads the LLFF poses at `path`, whatever else the folder holds."""
     return read_llff(path / POSES_NAME if path.is_dir() else path)
