@@ -2,6 +2,7 @@
 
 import errno
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from core_ns.errors import UserError
 @contextmanager
 def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]:
     """Open `scratch`, by default beside `path`, and give it that name once all of it is on the disk."""
-    scratch = scratch or path.with_name(f"{path.name}.partial")
+    scratch = scratch or path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         if path.is_dir():
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
@@ -32,4 +33,8 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]
         cause = error if isinstance(error, OSError) else error.__context__
         if not isinstance(cause, OSError):
             raise
-        raise UserError(f"Cannot write {path}: {cause.strerror}. Free some space, or choose another place.") from error
+        raise cannot_write(path, cause) from error
+
+
+def cannot_write(path: Path, cause: OSError) -> UserError:
+    return UserError(f"Cannot write {path}: {cause.strerror}. Free some space, or choose another place.")
