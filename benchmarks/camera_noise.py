@@ -1,4 +1,4 @@
-"""Perturbs a capture's training cameras as the CamP paper does, and measures how far cameras are from the truth."""
+"""Perturbs a capture's training cameras as CamP or BARF does, and measures how far cameras are from the truth."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from scipy.linalg import expm
 from scipy.spatial.transform import Rotation
 
 Frame = dict[str, Any]
@@ -22,7 +23,10 @@ _EVAL_INTERVAL = 8
 
 @dataclass(frozen=True)
 class Noise:
-    """Lengths are in the input's units, or with `in_camera_reaches` in those of the farthest camera's coordinates."""
+    """CamP's noise on poses and lenses.
+
+    Lengths are in the input's units, or with `in_camera_reaches` in those of the farthest camera's coordinates.
+    """
 
     position: float
     look_at: float
@@ -32,7 +36,42 @@ class Noise:
     zero_distortion: bool = False
     in_camera_reaches: bool = False
 
+    def perturb(self, frames: list[Frame], random: np.random.Generator) -> None:
+        poses = _poses(frames)
+        unit = np.abs(poses[:, :3, 3]).max() if self.in_camera_reaches else 1.0
+        dollies = (1 + self.dolly) ** random.standard_normal(1 if self.one_dolly else len(poses))
+        zooms = dollies * (1 + self.focal) ** random.standard_normal(len(poses))
+        for frame, pose, dolly, zoom in zip(frames, poses, np.resize(dollies, len(poses)), zooms, strict=True):
+            up, backward, position = pose[:3, 1:].T
+            target = position - backward * (position @ backward)
+            position = target + dolly * (position - target) + unit * self.position * _unit(random.standard_normal(3))
+            backward = _unit(position - target - unit * self.look_at * _unit(random.standard_normal(3)))
+            right = _unit(np.cross(up, backward))
+            pose[:3] = np.column_stack([right, np.cross(backward, right), backward, position])
+            frame.update(transform_matrix=pose.tolist(), fl_x=frame["fl_x"] * zoom, fl_y=frame["fl_y"] * zoom)
+            if self.zero_distortion:
+                frame.update(k1=0.0, k2=0.0)
 
+
+@dataclass(frozen=True)
+class TwistNoise:
+    """BARF's noise: each pose moves by the exponential of a twist with this deviation on each of its six axes.
+
+    BARF takes the twist in the world's frame, so a camera swings about the origin. `in_camera_frame` turns it on the
+    spot instead, which throws the subject off the middle of the picture.
+    """
+
+    deviation: float
+    in_camera_frame: bool = False
+
+    def perturb(self, frames: list[Frame], random: np.random.Generator) -> None:
+        twists = self.deviation * random.standard_normal((len(frames), 6))
+        for frame, pose, (x, y, z, *shift) in zip(frames, _poses(frames), twists, strict=True):
+            move = expm(np.array([[0, -z, y, shift[0]], [z, 0, -x, shift[1]], [-y, x, 0, shift[2]], [0, 0, 0, 0]]))
+            frame["transform_matrix"] = (pose @ move if self.in_camera_frame else move @ pose).tolist()
+
+
+BARF_NOISE = TwistNoise(0.15)
 BLENDER_NOISE = Noise(0.1, 0.1, 0.2, 0.1)
 NOISE_360 = Noise(0.005, 0.005, 0.05, 0.02, one_dolly=True, zero_distortion=True, in_camera_reaches=True)
 
@@ -64,24 +103,10 @@ def _blender_lens(shared: dict[str, Any], image: Path) -> Frame:
     return {"w": width, "h": height, "fl_x": focal_length, "fl_y": focal_length, "cx": width / 2, "cy": height / 2}
 
 
-def write_noisy_capture(folder: Path, scene: Path, noise: Noise) -> Path:
+def write_noisy_capture(folder: Path, scene: Path, noise: Noise | TwistNoise, seed: int = 0) -> Path:
     """Writes `folder`/transforms.json, which names the scene's own images. Held-out cameras stay as they are."""
     training, test = read_frames(scene)
-    random = np.random.default_rng(0)
-    poses = _poses(training)
-    unit = np.abs(poses[:, :3, 3]).max() if noise.in_camera_reaches else 1.0
-    dollies = (1 + noise.dolly) ** random.standard_normal(1 if noise.one_dolly else len(poses))
-    zooms = dollies * (1 + noise.focal) ** random.standard_normal(len(poses))
-    for frame, pose, dolly, zoom in zip(training, poses, np.resize(dollies, len(poses)), zooms, strict=True):
-        up, backward, position = pose[:3, 1:].T
-        target = position - backward * (position @ backward)
-        position = target + dolly * (position - target) + unit * noise.position * _unit(random.standard_normal(3))
-        backward = _unit(position - target - unit * noise.look_at * _unit(random.standard_normal(3)))
-        right = _unit(np.cross(up, backward))
-        pose[:3] = np.column_stack([right, np.cross(backward, right), backward, position])
-        frame.update(transform_matrix=pose.tolist(), fl_x=frame["fl_x"] * zoom, fl_y=frame["fl_y"] * zoom)
-        if noise.zero_distortion:
-            frame.update(k1=0.0, k2=0.0)
+    noise.perturb(training, np.random.default_rng(seed))
     splits = {"train": training, "val": test, "test": test}
     listed = {f"{name}_filenames": [frame["file_path"] for frame in frames] for name, frames in splits.items()}
     folder.mkdir(parents=True, exist_ok=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from camp_ns.config import CampOptimizerConfig
 from camp_ns.method import TensoRFCampModelConfig, tensorf_camp
 from camp_ns.optimizer import CampOptimizer
 from camp_ns.tensorf import TensoRFCampModel
-from core_ns.cameras.ray_kernels import LENS
+from core_ns.cameras.table import CameraTable
 from core_ns.schedules import GeometricScheduleConfig
 
 
@@ -29,10 +29,10 @@ class StockRefiner(CampOptimizer):
     def apply_to_raybundle(self, raybundle: RayBundle) -> None:
         self.stock.apply_to_raybundle(raybundle)
 
-    def _table(self) -> Tensor:
-        poses, moves = self._start[:, :LENS].view(-1, 3, 4), self.stock.get_correction_matrices()
+    def _corrected(self) -> CameraTable:
+        poses, moves = self._start.poses, self.stock.get_correction_matrices()
         poses = torch.cat([moves[..., :3] @ poses[..., :3], poses[..., 3:] + moves[..., 3:]], 2)
-        return torch.cat([poses.flatten(1), self._start[:, LENS:]], 1)
+        return replace(self._start, poses=poses)
 
     def get_param_groups(self, param_groups: dict[str, list[nn.Parameter]]) -> None:
         self.stock.get_param_groups(param_groups)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 from nerfstudio.cameras.camera_optimizers import CameraOptimizer
 from nerfstudio.cameras.cameras import Cameras
@@ -19,11 +21,10 @@ from camp_ns.geometry.parameterisations import (
     Parameterisation,
     corrected,
     pose_deltas,
-    split_poses,
 )
 from camp_ns.geometry.preconditioner import pixel_covariances, preconditioners
-from core_ns.cameras.ray_kernels import EQUIRECTANGULAR, LENS, TYPE
-from core_ns.cameras.rays import PixelRays
+from core_ns.cameras.rays import cast_rays, has_common_models, to_cameras, to_table
+from core_ns.cameras.table import EQUIRECTANGULAR, CameraTable
 from core_ns.datamanager import VIEW_INDEX
 from core_ns.errors import UserError
 
@@ -60,39 +61,33 @@ class CampOptimizer(CameraOptimizer):
     def attach(self, cameras: Cameras, is_cut_out: bool) -> None:
         """Takes the training cameras, once the model is on its device."""
         self.device, self._is_cut_out = self.latents.device, is_cut_out
-        self._rays = rays = PixelRays(cameras.to(self.device))
-        if not rays.is_common_model:
+        if not has_common_models(cameras):
             raise UserError("CamP refines only perspective, fisheye and equirectangular cameras.")
         self.kind: Parameterisation = self.config.parameterisation or ("focal-pose" if is_cut_out else "se3-focal")
-        self._keys = self._lens_keys(rays)
+        given = to_table(cameras.to(self.device))
+        self._keys = lenses.lens_keys(given, self.config.share_lens)
         self._lenses = lenses.first_users(self._keys)
-        self._start = lenses.with_shared_lenses(rays.table, self._lenses)
-        self._sides = torch.maximum(rays.cameras.width, rays.cameras.height)[:, 0].float()
+        self._start = lenses.with_shared_lenses(given, self._lenses)
 
     def precondition(self, box: Tensor) -> None:
         """Prepares a new run, whose subject lies between the corners of `box` [2, 3]."""
-        table, config = self._start, self.config
-        depths = self.pivot_depths = frustum.pivot_depths(table, box.to(table))
-        seen = frustum.frustum_points(self._rays, table, depths, self._is_cut_out)
-        covariances = pixel_covariances(self.kind, table, self._sides, depths, *seen)
-        is_free = self.free_residuals(table)
+        cameras, config = self._start, self.config
+        depths = self.pivot_depths = frustum.pivot_depths(cameras, box)
+        seen = frustum.frustum_points(cameras, depths, self._is_cut_out)
+        covariances = pixel_covariances(self.kind, cameras, depths, *seen)
         self.preconditioners = preconditioners(
-            covariances, is_free, self._lenses, config.preconditioner, config.damping
+            covariances, self.free_residuals(cameras), self._lenses, config.preconditioner, config.damping
         )
-        self.similarities = gauge.similarity_latents(self.kind, table, depths, self.preconditioners)
+        self.similarities = gauge.similarity_latents(self.kind, cameras, depths, self.preconditioners)
 
-    def free_residuals(self, table: Tensor) -> Tensor:
-        """Which residuals [N, 11] may change. A panorama has no lens to refine."""
-        is_free = torch.ones(len(table), SIZE, dtype=torch.bool, device=table.device)
+    def free_residuals(self, cameras: CameraTable) -> Tensor:
+        """A mask [N, 11] of the residuals that may change. A panorama has no lens to refine."""
+        is_free = torch.ones(len(cameras), SIZE, dtype=torch.bool, device=self.device)
         is_free[:, FOCAL] = self.kind != "se3"
         for part, wanted in (PRINCIPAL_POINT, self.config.principal_point), (RADIAL, self.config.distortion):
             is_free[:, part] = not self._is_cut_out if wanted is None else wanted
-        is_free[:, POSE_SIZE:] &= table[:, TYPE:] != EQUIRECTANGULAR
+        is_free[:, POSE_SIZE:] &= cameras.models[:, None] != EQUIRECTANGULAR
         return is_free
-
-    def _lens_keys(self, rays: PixelRays) -> Tensor:
-        sizes = torch.cat([rays.cameras.width, rays.cameras.height], 1)
-        return lenses.lens_keys(rays.table, sizes, self.config.share_lens)
 
     def _shared(self, latents: Tensor) -> Tensor:
         """Each camera's own pose latent, beside that of its lens."""
@@ -101,7 +96,7 @@ class CampOptimizer(CameraOptimizer):
     def _residuals(self) -> Tensor:
         return (self.preconditioners @ self._shared(self.latents)[..., None])[..., 0]
 
-    def _table(self) -> Tensor:
+    def _corrected(self) -> CameraTable:
         return corrected(self.kind, self._start, self._residuals(), self.pivot_depths)
 
     def forward(self, indices: Tensor) -> Tensor:
@@ -113,42 +108,43 @@ class CampOptimizer(CameraOptimizer):
         pixels = raybundle.metadata["indices"]
         if self._blur and self.training:
             # A field that is given each colour along a nearby ray learns the blurred image.
-            offsets = torch.randn(len(pixels), 2, device=pixels.device) * (self._blur * self._sides[pixels[:, :1]])
+            deviations = self._blur * self._start.longer_sides[pixels[:, :1]]
+            offsets = torch.randn(len(pixels), 2, device=pixels.device) * deviations
             pixels = pixels + nn.functional.pad(offsets.round().long(), (1, 0))
-        rays = self._rays(pixels, self._table())
+        origins, directions = cast_rays(self._corrected(), pixels)
         # Sliding a ray along itself changes no pixel, but a sampled field says otherwise, with a bias. Next to the
         # faint true effect of a dolly zoom that would be enough to drive cameras away, so it gets no gradient.
-        along = rays.directions.detach()
-        slides = ((rays.origins - rays.origins.detach()) * along).sum(1, keepdim=True)
-        raybundle.origins, raybundle.directions = rays.origins - slides * along, rays.directions
+        along = directions.detach()
+        slides = ((origins - origins.detach()) * along).sum(1, keepdim=True)
+        raybundle.origins, raybundle.directions = origins - slides * along, directions
 
     def apply_to_camera(self, camera: Cameras) -> Tensor:
         return self.refined(camera).camera_to_worlds
 
     @torch.no_grad()
     def training_cameras(self) -> Cameras:
-        """All of them, refined."""
-        return self._rays.cameras_from(self._table())
+        """The refined cameras of all training views."""
+        return to_cameras(self._corrected())
 
     @torch.no_grad()
     def refined(self, camera: Cameras) -> Cameras:
         """A dataset's camera [1] in the refined frame. Any other, such as the viewer's, is in it already."""
         if camera.metadata is None or VIEW_INDEX not in camera.metadata:
             return camera
-        rays = PixelRays(camera.to(self.device))
         index = int(camera.metadata[VIEW_INDEX])
-        return rays.cameras_from(self._table()[index : index + 1] if index >= 0 else self._carried(rays))
+        if index < 0:
+            return to_cameras(self._with_refined_lens(to_table(camera.to(self.device))))
+        return to_cameras(self._corrected()[index : index + 1].resized(int(camera.width), int(camera.height)))
 
-    def _carried(self, rays: PixelRays) -> Tensor:
-        """A held-out camera takes the refined lens that it shares, with the change of pose that came with that."""
-        table = rays.table.clone()
-        users = (self._keys == self._lens_keys(rays)).all(1).nonzero()[:, 0]
+    def _with_refined_lens(self, camera: CameraTable) -> CameraTable:
+        """A held-out camera with the refined lens that it shares, and the change of pose that came with that."""
+        users = (self._keys == lenses.lens_keys(camera, self.config.share_lens)).all(1).nonzero()[:, 0]
         if not len(users):
-            return table
-        nearest = users[(split_poses(self._start[users])[1] - split_poses(table)[1]).norm(dim=1).argmin()]
-        table[0, LENS:] = self._start[nearest, LENS:]
-        residuals = self.preconditioners[nearest, :, POSE_SIZE:] @ self._shared(self.latents)[nearest, POSE_SIZE:]
-        return corrected(self.kind, table, residuals[None], self.pivot_depths[nearest, None])
+            return camera
+        nearest = users[(self._start.positions[users] - camera.positions).norm(dim=1).argmin(0, keepdim=True)]
+        residuals = self.preconditioners[nearest, :, POSE_SIZE:] @ self._shared(self.latents)[nearest, POSE_SIZE:, None]
+        start = replace(self._start[nearest], poses=camera.poses)
+        return corrected(self.kind, start, residuals[..., 0], self.pivot_depths[nearest])
 
     def before_step(self, progress: float) -> None:
         """`progress` is the part of the run that is done."""

@@ -15,7 +15,8 @@ from torch import Tensor
 from camp_ns.geometry.fitting import CameraFit
 from camp_ns.geometry.frustum import pivot_depths
 from camp_ns.model import CampModel
-from core_ns.cameras.rays import PixelRays
+from core_ns.cameras.rays import ray_bundle, to_cameras, to_table
+from core_ns.cameras.table import CameraTable
 from core_ns.datamanager import FastDataManager
 from core_ns.pipeline import FastPipeline
 
@@ -42,9 +43,9 @@ class CampPipeline(FastPipeline):
     def training_cameras(self) -> Cameras:
         return self.model.camera_optimizer.training_cameras()
 
-    def render_pixels(self, rays: PixelRays, table: Tensor, places: Tensor) -> tuple[dict[str, Tensor], RayBundle]:
+    def render_pixels(self, camera: CameraTable, places: Tensor) -> tuple[dict[str, Tensor], RayBundle]:
         """The model's outputs [R, ...] and the rays at rows and columns [R, 2] of one camera."""
-        bundle = rays(torch.nn.functional.pad(places, (1, 0)), table)
+        bundle = ray_bundle(camera, torch.nn.functional.pad(places, (1, 0)))
         outputs = self.model.get_outputs_for_camera_ray_bundle(bundle.reshape((len(places), 1)))
         return {name: outputs[name][:, 0] for name in ("rgb", "depth", "accumulation")}, bundle
 
@@ -52,18 +53,18 @@ class CampPipeline(FastPipeline):
     def fitted(self, camera: Cameras, batch: dict[str, Any]) -> Cameras:
         """A dataset's camera [1], fitted to its photo against the frozen field."""
         optimizer, photo = self.model.camera_optimizer, batch["image"].to(self.device)
-        rays = PixelRays(optimizer.refined(camera))
-        depth = pivot_depths(rays.table, self.model.scene_box.aabb.to(photo))
+        start = to_table(optimizer.refined(camera))
+        depth = pivot_depths(start, self.model.scene_box.aabb)
 
-        def render(table: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
-            outputs, bundle = self.render_pixels(rays, table, places)
+        def render(tried: CameraTable, places: Tensor) -> tuple[Tensor, Tensor]:
+            outputs, bundle = self.render_pixels(tried, places)
             # Empty pixels matter only beside an outline, which moves as the subject does.
             distances = torch.where(outputs["accumulation"] > 0.5, outputs["depth"], depth)
             return outputs["rgb"], bundle.origins + distances * bundle.directions
 
         mask = batch["mask"].to(photo) if "mask" in batch else torch.ones_like(photo[..., :1])
-        fit = CameraFit(render, photo, mask, optimizer.kind, depth, optimizer.free_residuals(rays.table)[0])
-        return rays.cameras_from(fit.solve(rays.table))
+        fit = CameraFit(render, photo, mask, optimizer.kind, depth, optimizer.free_residuals(start)[0])
+        return to_cameras(fit.solve(start))
 
     def get_average_image_metrics(
         self,

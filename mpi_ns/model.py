@@ -12,8 +12,8 @@ from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model
 from torch import Tensor, nn
 
-from core_ns.cameras.ray_kernels import FISHEYE
 from core_ns.cameras.rays import frame_rays
+from core_ns.cameras.table import FISHEYE
 from core_ns.viewing.lazy import LazyOutputs
 from core_ns.viewing.metrics import psnr, score_view
 from mpi_ns.config import MPIModelConfig

@@ -13,7 +13,7 @@ from rich.progress import track
 from torch import Tensor
 
 from camp_ns.pipeline import CampPipeline
-from core_ns.cameras.rays import PixelRays
+from core_ns.cameras.rays import to_table
 from core_ns.datamanager import StoredDataset
 from core_ns.viewing.metrics import psnr
 
@@ -68,8 +68,8 @@ def _review(pipeline: CampPipeline, dataset: StoredDataset, index: int, num_poin
     is_open = batch["mask"][..., 0] if "mask" in batch and batch["mask"].any() else torch.ones(photo.shape[:2])
     places = is_open.nonzero()
     draw = torch.randint(len(places), (max(_PIXELS, num_points),), generator=torch.Generator().manual_seed(index))
-    places, rays = places[draw], PixelRays(refined)
-    outputs, bundle = pipeline.render_pixels(rays, rays.table, places.to(pipeline.device))
+    places = places[draw]
+    outputs, bundle = pipeline.render_pixels(to_table(refined), places.to(pipeline.device))
     points = bundle.origins + outputs["depth"] * bundle.directions
     colours, hits = photo[places[:, 0], places[:, 1]], (outputs["accumulation"][:, 0] > 0.9).nonzero()[:num_points, 0]
     drawn = outputs["rgb"].cpu()

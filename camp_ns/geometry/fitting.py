@@ -13,6 +13,7 @@ from torch import Tensor
 from camp_ns.geometry.jacobians import pixel_jacobians
 from camp_ns.geometry.parameterisations import Parameterisation, corrected
 from camp_ns.geometry.preconditioner import damped
+from core_ns.cameras.table import CameraTable
 
 _PIXELS = 12_000
 _BLURS = (8.0, 8.0, 4.0, 4.0, 4.0, 2.0, 2.0, 1.0, 1.0)
@@ -26,8 +27,8 @@ _LONGEST_STEP = 0.2
 class CameraFit:
     """The problem of one photo."""
 
-    render: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-    """From a camera [1, 23] and rows and columns [R, 2] to colours [R, 3] and world points [R, 3]."""
+    render: Callable[[CameraTable, Tensor], tuple[Tensor, Tensor]]
+    """From a camera and rows and columns [R, 2] to colours [R, 3] and world points [R, 3]."""
     photo: Tensor
     """[H, W, 3]"""
     mask: Tensor
@@ -38,8 +39,8 @@ class CameraFit:
     is_free: Tensor
     """[11]"""
 
-    def solve(self, camera: Tensor) -> Tensor:
-        """The best camera [1, 23] found from this start, which it is never worse than on the pixels tried."""
+    def solve(self, camera: CameraTable) -> CameraTable:
+        """The best camera found from this start, which it is never worse than on the pixels tried."""
         if min(self.photo.shape[:2]) < 2:
             return camera
         start, pixels = camera, self._edge_pixels()
@@ -51,7 +52,7 @@ class CameraFit:
             _image_gradients(self.photo)[rows, columns] * self.mask[rows, columns, None],
         )
 
-        def attempt(camera: Tensor) -> tuple[float, Tensor, Tensor, Tensor]:
+        def attempt(camera: CameraTable) -> tuple[float, CameraTable, Tensor, Tensor]:
             colours, points = self.render(camera, pixels)
             errors = (colours - truth) * self.mask[rows, columns]
             return float(errors.square().sum().nan_to_num(math.inf)), camera, errors, points
@@ -66,7 +67,7 @@ class CameraFit:
                 loss, camera, errors, _ = tried
         return camera
 
-    def _coarse_step(self, camera: Tensor, blur: float) -> Tensor:
+    def _coarse_step(self, camera: CameraTable, blur: float) -> CameraTable:
         """Compares both images on a regular grid, blurred, which widens the reach of a step to tens of pixels."""
         height, width = self.photo.shape[:2]
         stride = min(math.ceil(math.sqrt(height * width / _PIXELS)), height - 1, width - 1)
@@ -88,8 +89,8 @@ class CameraFit:
         chosen, width = torch.searchsorted(summed, marks).unique(), self.photo.shape[1]
         return torch.stack([chosen // width, chosen % width], 1)
 
-    def _jacobian(self, camera: Tensor, points: Tensor, grads: Tensor) -> Tensor:
-        """How the residuals change the photo's colours [R, 3, 11] at `points`, given image `gradients` [R, 3, 2]."""
+    def _jacobian(self, camera: CameraTable, points: Tensor, grads: Tensor) -> Tensor:
+        """How the residuals change the photo's colours [R, 3, 11] at `points`, given image gradients [R, 3, 2]."""
         return grads @ pixel_jacobians(self.kind, camera, self.pivot_depth, points[None])[0] * self.is_free
 
     def _solver(self, jacobian: Tensor, damping: float) -> Tensor:
@@ -97,7 +98,7 @@ class CameraFit:
         rows = jacobian.flatten(0, -2).double()
         return (torch.linalg.inv_ex(damped(rows.T @ rows, self.is_free, damping))[0] @ rows.T).float()
 
-    def _moved(self, camera: Tensor, residuals: Tensor) -> Tensor:
+    def _moved(self, camera: CameraTable, residuals: Tensor) -> CameraTable:
         residuals = residuals.nan_to_num(0.0)
         shortening = (_LONGEST_STEP / residuals.abs().max()).clamp(max=1)
         return corrected(self.kind, camera, shortening * residuals[None], self.pivot_depth)

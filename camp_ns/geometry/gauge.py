@@ -3,21 +3,17 @@
 import torch
 from torch import Tensor
 
-from camp_ns.geometry.parameterisations import (
-    POSE_SIZE,
-    SIZE,
-    Parameterisation,
-    cross_matrices,
-    pose_deltas,
-    split_poses,
-)
+from camp_ns.geometry.parameterisations import POSE_SIZE, SIZE, Parameterisation, cross_matrices, pose_deltas
+from core_ns.cameras.table import CameraTable
 
 _NUDGE = 1e-7
 
 
-def similarity_latents(kind: Parameterisation, table: Tensor, pivot_depths: Tensor, preconditioners: Tensor) -> Tensor:
+def similarity_latents(
+    kind: Parameterisation, cameras: CameraTable, pivot_depths: Tensor, preconditioners: Tensor
+) -> Tensor:
     """The pose latents [N, 6, 7] with which the cameras follow a small turn, shift or scaling of the world."""
-    rotations, positions = split_poses(table.double())
+    rotations, positions = cameras.rotations.double(), cameras.positions.double()
     unit = pivot_depths.median()
     positions = (positions - positions.mean(0)) / unit
     identity = torch.eye(3).to(rotations).expand_as(rotations)

@@ -1,27 +1,30 @@
 """Which images share a lens."""
 
+from dataclasses import replace
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from core_ns.cameras.ray_kernels import DISTORTION, LENS, TYPE
+from core_ns.cameras.table import CameraTable
 
 Sharing = Literal["same", "each", "all"]
 
+_INTRINSICS = ("focal_lengths", "principal_points", "distortion")
 
-def lens_keys(table: Tensor, sizes: Tensor, sharing: Sharing) -> Tensor:
-    """A row [N, K] for each camera, equal where two may share a lens. `sizes` [N, 2] is width and height."""
+
+def lens_keys(cameras: CameraTable, sharing: Sharing) -> Tensor:
+    """A key [N, K] for each camera, equal where two may share a lens."""
     if sharing == "each":
-        return torch.full_like(table[:, :1], torch.nan)  # which equals nothing
-    kinds = torch.cat([sizes, table[:, TYPE:]], 1)
+        return cameras.poses.new_full((len(cameras), 1), torch.nan)  # which equals nothing
+    formats = torch.cat([cameras.sizes, cameras.models[:, None]], 1).float()
     if sharing == "all":
-        return kinds
-    return torch.cat([kinds, table[:, LENS:DISTORTION] / sizes.repeat(1, 2), table[:, DISTORTION:TYPE]], 1)
+        return formats
+    return torch.cat([formats, *(getattr(cameras, name) for name in _INTRINSICS)], 1)
 
 
 def first_users(keys: Tensor) -> Tensor:
-    """For each camera, the first camera [N] that has its lens."""
+    """For each camera, the index [N] of the first camera that has its lens."""
     own = torch.arange(len(keys), device=keys.device)
     if keys.isnan().any():
         return own
@@ -29,9 +32,10 @@ def first_users(keys: Tensor) -> Tensor:
     return own.scatter_reduce(0, groups, own, "amin", include_self=False)[groups]
 
 
-def with_shared_lenses(table: Tensor, lenses: Tensor) -> Tensor:
-    """The table with each lens's median intrinsics given to all the cameras that share it."""
-    table = table.clone()
+def with_shared_lenses(cameras: CameraTable, lenses: Tensor) -> CameraTable:
+    """The cameras, each with the median intrinsics of all that have its number in `lenses` [N]."""
+    intrinsics = {name: getattr(cameras, name).clone() for name in _INTRINSICS}
     for lens in (lenses.bincount() > 1).nonzero()[:, 0]:
-        table[lenses == lens, LENS:TYPE] = table[lenses == lens, LENS:TYPE].quantile(0.5, dim=0)
-    return table
+        for values in intrinsics.values():
+            values[lenses == lens] = values[lenses == lens].quantile(0.5, dim=0)
+    return replace(cameras, **intrinsics)

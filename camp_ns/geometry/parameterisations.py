@@ -1,15 +1,16 @@
 """What a camera's eleven residuals mean. All are zero for the camera as given, and none has a unit.
 
-Cameras are rows of a table, as `core_ns.cameras.ray_kernels` describes. Each has a pivot: the point on its axis, at
-the depth of the subject, that gives lengths their unit.
+Each camera has a pivot: the point on its axis, at the depth of the subject, that gives lengths their unit.
 """
 
+from dataclasses import replace
 from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from core_ns.cameras.ray_kernels import LENS
+from core_ns.cameras.table import CameraTable
 
 Parameterisation = Literal["se3", "se3-focal", "focal-pose"]
 
@@ -19,14 +20,8 @@ POSE_SIZE, SIZE = 6, 11
 FOCAL, PRINCIPAL_POINT, RADIAL = slice(6, 7), slice(7, 9), slice(9, 11)
 
 
-def split_poses(table: Tensor) -> tuple[Tensor, Tensor]:
-    """The cameras' rotations [N, 3, 3] and positions [N, 3]."""
-    poses = table[:, :LENS].view(-1, 3, 4)
-    return poses[..., :3], poses[..., 3]
-
-
 def cross_matrices(vectors: Tensor) -> Tensor:
-    """[N, 3] to the matrices [N, 3, 3] that take their cross products."""
+    """The skew-symmetric matrices [N, 3, 3] that take the cross product with `vectors` [N, 3]."""
     return torch.linalg.cross(torch.eye(3).to(vectors)[None], vectors[:, None])
 
 
@@ -50,12 +45,13 @@ def pose_deltas(kind: Parameterisation, residuals: Tensor, pivot_depths: Tensor)
     return torch.cat([rotations, positions * pivot_depths[:, None, None]], 2)
 
 
-def corrected(kind: Parameterisation, table: Tensor, residuals: Tensor, pivot_depths: Tensor) -> Tensor:
-    """The table [N, 23] of the cameras after their residuals."""
-    rotations, positions = split_poses(table)
-    focal_lengths, centres, radial, rest = table[:, LENS:].tensor_split([2, 4, 6], dim=1)
-    poses = rotations @ pose_deltas(kind, residuals, pivot_depths) + torch.nn.functional.pad(
-        positions[..., None], (3, 0)
+def corrected(kind: Parameterisation, cameras: CameraTable, residuals: Tensor, pivot_depths: Tensor) -> CameraTable:
+    """The cameras after their `residuals` [N, 11]."""
+    moves = cameras.rotations @ pose_deltas(kind, residuals, pivot_depths)
+    return replace(
+        cameras,
+        poses=moves + pad(cameras.positions[..., None], (3, 0)),
+        focal_lengths=cameras.focal_lengths * residuals[:, FOCAL].exp(),
+        principal_points=cameras.principal_points + cameras.focal_lengths * residuals[:, PRINCIPAL_POINT],
+        distortion=cameras.distortion + pad(residuals[:, RADIAL], (0, 4)),
     )
-    lens = focal_lengths * residuals[:, FOCAL].exp(), centres + focal_lengths * residuals[:, PRINCIPAL_POINT]
-    return torch.cat([poses.flatten(1), *lens, radial + residuals[:, RADIAL], rest], 1)

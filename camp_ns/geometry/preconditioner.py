@@ -8,6 +8,7 @@ from torch import Tensor
 from camp_ns.geometry.jacobians import pixel_jacobians
 from camp_ns.geometry.parameterisations import POSE_SIZE, Parameterisation
 from core_ns.cameras.projection import project
+from core_ns.cameras.table import CameraTable
 
 Preconditioning = Literal["full", "diagonal", "none"]
 
@@ -16,17 +17,17 @@ _LEAST_DAMPING = 1e-8
 
 
 def pixel_covariances(
-    kind: Parameterisation, table: Tensor, sides: Tensor, pivot_depths: Tensor, points: Tensor, pixels: Tensor
+    kind: Parameterisation, cameras: CameraTable, pivot_depths: Tensor, points: Tensor, pixels: Tensor
 ) -> Tensor:
-    """The mean of J^T J [N, 11, 11] over each camera's `points` [N, M, 3], with J in image `sides` [N].
+    """The mean of J^T J [N, 11, 11] over each camera's `points` [N, M, 3], with J in image sides.
 
     Points that do not project back onto their `pixels` [N, M, 2] lie where the lens model fails, and are left out.
     """
     covariances = []
-    for chunk in torch.arange(len(table), device=table.device).split(_CAMERAS_AT_ONCE):
-        is_seen = (project(table[chunk], points[chunk]) - pixels[chunk]).norm(dim=2) < 1
-        weights = is_seen / (sides[chunk, None] * is_seen.sum(1, keepdim=True).clamp(min=1).sqrt())
-        jacobians = pixel_jacobians(kind, table[chunk], pivot_depths[chunk], points[chunk])
+    for chunk in torch.arange(len(cameras), device=points.device).split(_CAMERAS_AT_ONCE):
+        is_seen = (project(cameras[chunk], points[chunk]) - pixels[chunk]).norm(dim=2) < 1
+        weights = is_seen / (cameras.longer_sides[chunk, None] * is_seen.sum(1, keepdim=True).clamp(min=1).sqrt())
+        jacobians = pixel_jacobians(kind, cameras[chunk], pivot_depths[chunk], points[chunk])
         rows = (jacobians * weights[..., None, None]).flatten(1, 2).double()
         covariances.append(rows.mT @ rows)
     return torch.cat(covariances)

@@ -3,20 +3,28 @@
 import math
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
+from core_ns.cameras.table import EQUIRECTANGULAR, FISHEYE, CameraTable
 from core_ns.kernels.language import Floats, Ints, Work, f32, inline
 from core_ns.kernels.launch import kernel
 
-PERSPECTIVE, FISHEYE, EQUIRECTANGULAR = 1, 2, 3  # as in nerfstudio's CameraType
-
-# A camera's row holds its 3 x 4 pose, then fx, fy, cx, cy, then k1 to k4, p1, p2, then its type.
-LENS, DISTORTION, TYPE, ROW_WIDTH = 12, 16, 22, 23
+# Where the lens, the distortion and the model begin in a row of `pack`, and where the row ends.
+_LENS, _DISTORTION, _MODEL, _ROW_WIDTH = 12, 16, 22, 23
 
 _PI = math.pi
 _NEWTON_STEPS = 10
 
 
+def pack(cameras: CameraTable) -> Tensor:
+    """The cameras as the rows [N, 23] that the kernels read."""
+    lens = cameras.focal_lengths, cameras.principal_points, cameras.distortion
+    return torch.cat([cameras.poses.flatten(1), *lens, cameras.models[:, None].float()], 1)
+
+
 class Sight(NamedTuple):
-    """What a pixel looks at, with x right, y down and the camera facing -z."""
+    """A pixel's direction and the steps to it, with x right, y down and the camera facing -z."""
 
     seen: tuple[float, float]
     """The pixel's offset from the principal point, in focal lengths."""
@@ -55,19 +63,19 @@ def _fisheye_angle(x: float, y: float) -> float:
 
 @inline
 def _sight(cameras: Floats, at: int, row: int, column: int) -> Sight:
-    x = seen_x = (f32(column) + 0.5 - cameras[at + LENS + 2]) / cameras[at + LENS]
-    y = seen_y = (f32(row) + 0.5 - cameras[at + LENS + 3]) / cameras[at + LENS + 1]
-    if int(cameras[at + TYPE]) == EQUIRECTANGULAR:
+    x = seen_x = (f32(column) + 0.5 - cameras[at + _LENS + 2]) / cameras[at + _LENS]
+    y = seen_y = (f32(row) + 0.5 - cameras[at + _LENS + 3]) / cameras[at + _LENS + 1]
+    if int(cameras[at + _MODEL]) == EQUIRECTANGULAR:
         level = math.cos(_PI * y)
         return Sight((x, y), (x, y), (math.sin(_PI * x) * level, math.sin(_PI * y), -math.cos(_PI * x) * level))
     for _ in range(_NEWTON_STEPS):
-        bent_x, bent_y, xx, xy, yy = _distort(cameras, at + DISTORTION, x, y)
+        bent_x, bent_y, xx, xy, yy = _distort(cameras, at + _DISTORTION, x, y)
         if abs(bent_x - seen_x) + abs(bent_y - seen_y) < 2e-7:
             break
         step_x, step_y = _solve(xx, xy, yy, bent_x - seen_x, bent_y - seen_y)
         x, y = x - step_x, y - step_y
     across, z = 1.0, -1.0
-    if int(cameras[at + TYPE]) == FISHEYE:
+    if int(cameras[at + _MODEL]) == FISHEYE:
         angle = _fisheye_angle(x, y)
         across, z = math.sin(angle) / angle, -math.cos(angle)
     return Sight((seen_x, seen_y), (x, y), (x * across, y * across, z))
@@ -88,7 +96,7 @@ def _in_world(cameras: Floats, at: int, sight: Sight) -> tuple[tuple[float, floa
 def pixel_rays(work: Work, cameras: Floats, pixels: Ints, origins: Floats, directions: Floats) -> None:
     """`pixels` holds a camera, a row and a column for each ray."""
     out = 3 * work.item
-    at = pixels[out] * ROW_WIDTH
+    at = pixels[out] * _ROW_WIDTH
     direction = _in_world(cameras, at, _sight(cameras, at, pixels[out + 1], pixels[out + 2]))[0]
     directions[out], directions[out + 1], directions[out + 2] = direction
     origins[out], origins[out + 1], origins[out + 2] = cameras[at + 3], cameras[at + 7], cameras[at + 11]
@@ -98,21 +106,21 @@ def pixel_rays(work: Work, cameras: Floats, pixels: Ints, origins: Floats, direc
 def _lens_grads(cameras: Floats, at: int, sight: Sight, sx: float, sy: float, sz: float, out: Floats, to: int) -> None:
     """From the gradients of the direction in the camera's frame."""
     x, y = sight.undistorted
-    if int(cameras[at + TYPE]) == FISHEYE:
+    if int(cameras[at + _MODEL]) == FISHEYE:
         angle = _fisheye_angle(x, y)
         across = math.sin(angle) / angle
         outward = (sx * x + sy * y) * (math.cos(angle) - across) / (angle * angle) + sz * across if angle < _PI else 0.0
         sx, sy = sx * across + outward * x, sy * across + outward * y
-    _, _, xx, xy, yy = _distort(cameras, at + DISTORTION, x, y)
+    _, _, xx, xy, yy = _distort(cameras, at + _DISTORTION, x, y)
     sx, sy = _solve(xx, xy, yy, -sx, -sy)
-    out[to + LENS + 2], out[to + LENS + 3] = sx / cameras[at + LENS], sy / cameras[at + LENS + 1]
-    out[to + LENS], out[to + LENS + 1] = out[to + LENS + 2] * sight.seen[0], out[to + LENS + 3] * sight.seen[1]
+    out[to + _LENS + 2], out[to + _LENS + 3] = sx / cameras[at + _LENS], sy / cameras[at + _LENS + 1]
+    out[to + _LENS], out[to + _LENS + 1] = out[to + _LENS + 2] * sight.seen[0], out[to + _LENS + 3] * sight.seen[1]
     r, radial = x * x + y * y, sx * x + sy * y
     for order in range(4):
         radial *= r
-        out[to + DISTORTION + order] = radial
-    out[to + DISTORTION + 4] = 2.0 * sx * x * y + sy * (r + 2.0 * y * y)
-    out[to + DISTORTION + 5] = 2.0 * sy * x * y + sx * (r + 2.0 * x * x)
+        out[to + _DISTORTION + order] = radial
+    out[to + _DISTORTION + 4] = 2.0 * sx * x * y + sy * (r + 2.0 * y * y)
+    out[to + _DISTORTION + 5] = 2.0 * sy * x * y + sx * (r + 2.0 * x * x)
 
 
 @kernel(grain=1024)
@@ -120,8 +128,8 @@ def pixel_rays_backward(
     work: Work, cameras: Floats, pixels: Ints, origin_grads: Floats, direction_grads: Floats, row_grads: Floats
 ) -> None:
     """Fills a zeroed row for each ray with the gradients of its camera's row. A panorama has no lens to get any."""
-    ray, to = 3 * work.item, ROW_WIDTH * work.item
-    at = pixels[ray] * ROW_WIDTH
+    ray, to = 3 * work.item, _ROW_WIDTH * work.item
+    at = pixels[ray] * _ROW_WIDTH
     sight = _sight(cameras, at, pixels[ray + 1], pixels[ray + 2])
     (x, y, z), (unit, shrink) = sight.direction, _in_world(cameras, at, sight)
     along = unit[0] * direction_grads[ray] + unit[1] * direction_grads[ray + 1] + unit[2] * direction_grads[ray + 2]
@@ -131,5 +139,5 @@ def pixel_rays_backward(
         row_grads[out], row_grads[out + 1], row_grads[out + 2] = grad * x, -grad * y, grad * z
         row_grads[out + 3] = origin_grads[ray + axis]
         sx, sy, sz = sx + grad * cameras[row], sy - grad * cameras[row + 1], sz + grad * cameras[row + 2]
-    if int(cameras[at + TYPE]) != EQUIRECTANGULAR:
+    if int(cameras[at + _MODEL]) != EQUIRECTANGULAR:
         _lens_grads(cameras, at, sight, sx, sy, sz, row_grads, to)

@@ -11,58 +11,92 @@ from nerfstudio.utils.math import intersect_obb
 from torch import Tensor
 
 from core_ns.cameras import ray_kernels
-from core_ns.cameras.ray_kernels import DISTORTION, LENS, TYPE
+from core_ns.cameras.table import EQUIRECTANGULAR, CameraTable
 from core_ns.kernels.launch import has_kernels
+
+_DISTORTION_SIZE = 6
+
+
+def has_common_models(cameras: Cameras) -> bool:
+    """Whether all are perspective, fisheye or equirectangular, which are the models that a `CameraTable` holds."""
+    distortion = cameras.distortion_params
+    is_opencv = distortion is None or distortion.shape[-1] == _DISTORTION_SIZE
+    return is_opencv and bool((cameras.camera_type <= EQUIRECTANGULAR).all())
+
+
+def to_table(cameras: Cameras) -> CameraTable:
+    """nerfstudio's cameras of any batch shape, as a table in float32 on their device."""
+    poses, distortion = cameras.camera_to_worlds.reshape(-1, 3, 4).float(), cameras.distortion_params
+    if distortion is None:
+        distortion = poses.new_zeros(len(poses), _DISTORTION_SIZE)
+
+    def pairs(first: Tensor, second: Tensor) -> Tensor:
+        return torch.stack([first.flatten(), second.flatten()], 1)
+
+    return CameraTable(
+        poses,
+        focal_lengths=pairs(cameras.fx, cameras.fy).float(),
+        principal_points=pairs(cameras.cx, cameras.cy).float(),
+        distortion=distortion.reshape(len(poses), -1).float(),
+        models=cameras.camera_type.flatten(),
+        sizes=pairs(cameras.width, cameras.height),
+    )
+
+
+def to_cameras(table: CameraTable) -> Cameras:
+    """The table as nerfstudio's cameras [N], with no metadata."""
+    (fx, fy), (cx, cy), (width, height) = (
+        pair.split(1, dim=1) for pair in (table.focal_lengths, table.principal_points, table.sizes)
+    )
+    return Cameras(table.poses, fx, fy, cx, cy, width, height, table.distortion, table.models[:, None])
+
+
+def cast_rays(cameras: CameraTable, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """Origins and unit directions [R, 3] of the rays through the centres of `pixels` [R, 3]: camera, row, column."""
+    if has_kernels(cameras.poses):
+        return _Rays.apply(ray_kernels.pack(cameras), pixels.contiguous())
+    stock = to_cameras(cameras)
+    # nerfstudio skips a distortion of exactly zero, which would leave it without a gradient.
+    stock.distortion_params = cameras.distortion + 1e-20
+    rays = stock.generate_rays(pixels[:, :1], pixels[:, 1:] + 0.5)
+    return rays.origins, rays.directions
+
+
+def ray_bundle(cameras: CameraTable, pixels: Tensor) -> RayBundle:
+    """The rays [R] of `cast_rays`, as a model takes them."""
+    areas = (1 / cameras.focal_lengths.detach().prod(1, keepdim=True)).index_select(0, pixels[:, 0])
+    return RayBundle(*cast_rays(cameras, pixels), areas, camera_indices=pixels[:, :1], metadata={})
 
 
 class PixelRays:
-    """Makes the rays of a set of cameras, on their device. Stereo and other rare models are left to nerfstudio."""
+    """Makes the rays of any of nerfstudio's cameras, on their device. Stereo and other rare models are left to it."""
 
     def __init__(self, cameras: Cameras) -> None:
-        self.cameras = cameras = cameras.flatten() if cameras.shape else cameras.reshape((1,))
-        poses = cameras.camera_to_worlds.flatten(1)
-        distortion = poses.new_zeros(len(poses), 6) if cameras.distortion_params is None else cameras.distortion_params
-        columns = poses, cameras.fx, cameras.fy, cameras.cx, cameras.cy, distortion, cameras.camera_type
-        self.table = torch.cat([column.float() for column in columns], 1)
-        """A row for each camera, as `core_ns.cameras.ray_kernels` describes."""
-        self.is_common_model = self.table.shape[1] == ray_kernels.ROW_WIDTH and bool(
-            (cameras.camera_type <= ray_kernels.EQUIRECTANGULAR).all()
-        )
-        self.is_fused = self.is_common_model and has_kernels(poses)
-        self._pixel_areas = 1 / (cameras.fx * cameras.fy)
+        self.cameras = cameras.flatten() if cameras.shape else cameras.reshape((1,))
+        self.table = to_table(cameras)
+        self.is_fused = has_common_models(cameras) and has_kernels(self.table.poses)
 
-    def __call__(self, pixels: Tensor, table: Tensor | None = None) -> RayBundle:
-        """The rays through the centres of `pixels` [R, 3]: camera, row, column. `table` replaces the cameras' own."""
-        indices = pixels[:, :1]
-        if not self.is_fused:
-            # nerfstudio skips a distortion of exactly zero, which would leave it without a gradient.
-            cameras = self.cameras if table is None else self.cameras_from(table + 1e-20)
-            return cameras.generate_rays(indices, pixels[:, 1:] + 0.5)
-        origins, unit_directions = _Rays.apply(self.table if table is None else table, pixels.contiguous())
-        areas = self._pixel_areas.index_select(0, pixels[:, 0])
-        return RayBundle(origins, unit_directions, areas, camera_indices=indices, metadata={})
-
-    def cameras_from(self, table: Tensor) -> Cameras:
-        """These cameras with the poses and lenses of another table, and without their metadata."""
-        own, poses = self.cameras, table[:, :LENS].view(-1, 3, 4)
-        fx, fy, cx, cy = table[:, LENS:DISTORTION].split(1, dim=1)
-        return Cameras(poses, fx, fy, cx, cy, own.width, own.height, table[:, DISTORTION:TYPE], own.camera_type)
+    def __call__(self, pixels: Tensor) -> RayBundle:
+        """The rays [R] through the centres of `pixels` [R, 3]: camera, row, column."""
+        if self.is_fused:
+            return ray_bundle(self.table, pixels)
+        return self.cameras.generate_rays(pixels[:, :1], pixels[:, 1:] + 0.5)
 
 
 class _Rays(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, table: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        origins, unit_directions = table.new_empty(len(pixels), 3), table.new_empty(len(pixels), 3)
-        ray_kernels.pixel_rays(len(pixels), table, pixels, origins, unit_directions)
-        ctx.save_for_backward(table, pixels)
+    def forward(ctx: Any, packed: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        origins, unit_directions = packed.new_empty(len(pixels), 3), packed.new_empty(len(pixels), 3)
+        ray_kernels.pixel_rays(len(pixels), packed, pixels, origins, unit_directions)
+        ctx.save_for_backward(packed, pixels)
         return origins, unit_directions
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        table, pixels = ctx.saved_tensors
-        rows = table.new_zeros(len(pixels), table.shape[1])
-        ray_kernels.pixel_rays_backward(len(pixels), table, pixels, *(grad.contiguous() for grad in grads), rows)
-        return torch.zeros_like(table).scatter_add_(0, pixels[:, :1].expand_as(rows), rows), None
+        packed, pixels = ctx.saved_tensors
+        rows = packed.new_zeros(len(pixels), packed.shape[1])
+        ray_kernels.pixel_rays_backward(len(pixels), packed, pixels, *(grad.contiguous() for grad in grads), rows)
+        return torch.zeros_like(packed).scatter_add_(0, pixels[:, :1].expand_as(rows), rows), None
 
 
 @functools.lru_cache(maxsize=2)
@@ -76,7 +110,7 @@ def frame_rays(camera: Cameras, crop: OrientedBox | None = None) -> RayBundle:
     make_rays = PixelRays(camera)
     if not make_rays.is_fused:
         return camera.generate_rays(camera_indices=0, keep_shape=True, obb_box=crop)
-    height, width = int(camera.height.flatten()[0]), int(camera.width.flatten()[0])
+    width, height = make_rays.table.sizes[0].tolist()
     rays = make_rays(pixel_grid(height, width, camera.device))
     if crop is not None:
         rays.nears, rays.fars = (end[:, None] for end in intersect_obb(rays.origins, rays.directions, crop))

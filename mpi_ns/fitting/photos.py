@@ -10,36 +10,35 @@ import torch
 from torch import Tensor
 
 from core_ns.cameras.projection import project
-from core_ns.cameras.ray_kernels import DISTORTION, LENS
-from core_ns.cameras.rays import PixelRays, pixel_grid
+from core_ns.cameras.rays import cast_rays, pixel_grid, to_table
+from core_ns.cameras.table import CameraTable
 from core_ns.data.dataset import CaptureDataset
 
 
 @dataclass
 class Photo:
-    camera: PixelRays
-    table: Tensor
-    """The camera's row [1, 23] at the size of `pixels`."""
+    camera: CameraTable
+    """One camera, at the size of `pixels`."""
     pixels: Tensor
     """[H, W, 4], from 0 to 255. The fourth is 255 where the photo counts."""
 
     @property
     def focal(self) -> float:
-        return float(self.table[0, LENS : LENS + 2].mean())
+        return float(self.camera.focal_lengths.mean())
 
     @property
     def position(self) -> Tensor:
-        return self.table[0, 3:LENS:4]
+        return self.camera.positions[0]
 
     def places_of(self, points: Tensor) -> Tensor:
         """Where it shows `points` [H, W, 3], as [H, W, 2] from -1 to 1."""
-        pixels = project(self.table, points.view(1, -1, 3)).view(*points.shape[:2], 2)
+        pixels = project(self.camera, points.view(1, -1, 3)).view(*points.shape[:2], 2)
         return (2 * pixels / pixels.new_tensor(self.pixels.shape[1::-1]) - 1).nan_to_num(2.0)
 
     def rays(self) -> tuple[Tensor, Tensor]:
         """Origins and directions [H * W, 3]."""
-        rays = self.camera(pixel_grid(*self.pixels.shape[:2], self.table.device), self.table)
-        return rays.origins.contiguous(), rays.directions.contiguous()
+        origins, directions = cast_rays(self.camera, pixel_grid(*self.pixels.shape[:2], self.pixels.device))
+        return origins.contiguous(), directions.contiguous()
 
     def reduced(self, focal: float) -> Photo:
         """Averaged down to about this focal length, unless its own is shorter."""
@@ -47,9 +46,7 @@ class Photo:
         rows, columns = (max(round(side * focal / self.focal), 1) for side in (height, width))
         if rows >= height or columns >= width:
             return self
-        table = self.table.clone()
-        table[0, LENS:DISTORTION] *= table.new_tensor([columns / width, rows / height]).repeat(2)
-        return Photo(self.camera, table, averaged(self.pixels, (rows, columns)))
+        return Photo(self.camera.resized(columns, rows), averaged(self.pixels, (rows, columns)))
 
 
 def averaged(image: Tensor, size: tuple[int, int]) -> Tensor:
@@ -63,9 +60,9 @@ def load_photos(dataset: CaptureDataset, views: list[int], focal: float, device:
     """Some views of a dataset, no finer than `focal` by much. A cut-out is blended on white."""
 
     def load(view: int) -> Photo:
-        data, camera = dataset.get_data(view, "uint8"), PixelRays(dataset.cameras[view : view + 1].to(device))
+        data, camera = dataset.get_data(view, "uint8"), to_table(dataset.cameras[view : view + 1].to(device))
         counts = data["mask"].byte() if "mask" in data else torch.ones_like(data["image"][..., :1])
-        photo = Photo(camera, camera.table, torch.cat([data["image"], 255 * counts], 2).to(device))
+        photo = Photo(camera, torch.cat([data["image"], 255 * counts], 2).to(device))
         return photo.reduced(focal) if photo.focal > 1.1 * focal else photo
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from core_ns.cameras.projection import project
-from core_ns.cameras.ray_kernels import LENS, PERSPECTIVE, TYPE
 from core_ns.cameras.rays import PixelRays
 from core_ns.cameras.rig import some_views
+from core_ns.cameras.table import PERSPECTIVE
 from tensorf_ns.ops import composite
 from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE
 from tensorf_ns.ops.space import FAR
@@ -34,7 +34,7 @@ class Visibility:
         cameras, dataset = pipeline.training_cameras(), pipeline.datamanager.train_dataset
         chosen = some_views(len(cameras), _MOST_CAMERAS)
         self._rays = PixelRays(cameras[chosen].to(pipeline.device))
-        self._sizes = torch.cat([self._rays.cameras.width, self._rays.cameras.height], 1)
+        self._sizes = self._rays.table.sizes
         self._masks = [
             None if mask is None else torch.tensor(mask[::_MASK_STRIDE, ::_MASK_STRIDE], device=pipeline.device)
             for mask in map(dataset.get_numpy_mask, chosen.tolist())
@@ -82,13 +82,14 @@ class Visibility:
         """
         is_seen = torch.zeros_like(points[:, 0], dtype=torch.bool)
         shifts = math.ceil(len(self._sizes) / _CAMERAS_PER_POINT)
-        for camera, row in enumerate(self._rays.table):
-            backward, position = row[:LENS].view(3, 4)[:, 2:].T
+        for camera in range(len(self._sizes)):
+            view = self._rays.table[camera : camera + 1]
+            backward, position = view.rotations[0, :, 2], view.positions[0]
             tested = (~is_seen[camera % shifts :: shifts]).nonzero()[:, 0] * shifts + camera % shifts
             offsets = position - points[tested]
-            is_ahead = (offsets @ backward > 0) | (row[TYPE] != PERSPECTIVE)
+            is_ahead = (offsets @ backward > 0) | (view.models != PERSPECTIVE)
             tested = tested[is_ahead & ((offsets * normals[tested]).sum(1) > 0)]
-            tested = tested[self._shows(camera, project(row[None], points[None, tested])[0])]
+            tested = tested[self._shows(camera, project(view, points[None, tested])[0])]
             lifted = points[tested] + lift * normals[tested]
             lengths = (position - lifted).norm(dim=1)
             opacities = self._march(

@@ -5,21 +5,21 @@ from camp_ns.geometry.frustum import frustum_points
 from camp_ns.geometry.parameterisations import FOCAL, SIZE, corrected, cross_matrices, pose_deltas
 from camp_ns.geometry.preconditioner import pixel_covariances, preconditioners
 from core_ns.cameras.projection import project
-from core_ns.cameras.rays import PixelRays
-from tests.camp_ns.rigs import KINDS, MODELS, WIDTH, rig
+from core_ns.cameras.rays import to_table
+from tests.camp_ns.rigs import KINDS, MODELS, rig
 
 
 def covariances_of(cameras, kind="se3-focal"):
-    rays, depths = PixelRays(cameras), torch.full((len(cameras),), 3.0)
-    seen = frustum_points(rays, rays.table, depths, is_cut_out=False)
-    return pixel_covariances(kind, rays.table, torch.full_like(depths, WIDTH), depths, *seen)
+    cameras, depths = to_table(cameras), torch.full((len(cameras),), 3.0)
+    seen = frustum_points(cameras, depths, is_cut_out=False)
+    return pixel_covariances(kind, cameras, depths, *seen)
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_projection_inverts_ray_generation(model):
-    rays = PixelRays(rig(model=model, focal_spread=0.1, distortion=0.05))
-    points, pixels = frustum_points(rays, rays.table, torch.full((6,), 3.0), is_cut_out=False)
-    torch.testing.assert_close(project(rays.table, points), pixels, atol=5e-3, rtol=0)
+    cameras = to_table(rig(model=model, focal_spread=0.1, distortion=0.05))
+    points, pixels = frustum_points(cameras, torch.full((6,), 3.0), is_cut_out=False)
+    torch.testing.assert_close(project(cameras, points), pixels, atol=5e-3, rtol=0)
 
 
 @pytest.mark.parametrize("size", [0, 1e-4, 1e-2, 1])
@@ -31,14 +31,14 @@ def test_se3_is_the_exponential_of_a_twist(size):
 
 
 def test_a_dolly_zoom_and_a_turn_leave_the_pivot_in_place():
-    table, depth = PixelRays(rig(1)).table, torch.tensor([3.0])
-    right = table[:, [0, 4, 8]]
+    camera, depth = to_table(rig(1)), torch.tensor([3.0])
+    right = camera.rotations[..., 0]
     points = torch.stack([0 * right, 0.5 * right], 1)
     dolly, turn = torch.zeros(2, 1, SIZE)
     dolly[:, 5], dolly[:, FOCAL], turn[:, :3] = 0.4, 0.4, 0.3
-    before = project(table, points)
-    torch.testing.assert_close(project(corrected("focal-pose", table, dolly, depth), points), before)
-    torch.testing.assert_close(project(corrected("focal-pose", table, turn, depth), points)[:, 0], before[:, 0])
+    before = project(camera, points)
+    torch.testing.assert_close(project(corrected("focal-pose", camera, dolly, depth), points), before)
+    torch.testing.assert_close(project(corrected("focal-pose", camera, turn, depth), points)[:, 0], before[:, 0])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -62,11 +62,11 @@ def test_the_other_modes_only_rescale_or_do_nothing():
 
 def test_a_degenerate_camera_stays_finite_and_leaves_the_others_alone():
     healthy, is_free = covariances_of(rig(4)), torch.ones(4, SIZE, dtype=torch.bool)
-    rays, depths = PixelRays(rig(4)), torch.full((4,), 3.0)
-    points, pixels = frustum_points(rays, rays.table, depths, is_cut_out=False)
+    cameras, depths = to_table(rig(4)), torch.full((4,), 3.0)
+    points, pixels = frustum_points(cameras, depths, is_cut_out=False)
     points[0], pixels[0] = points[0, 0].clone(), pixels[0, 0].clone()  # one point: the Jacobian has rank two
-    points[1] = rays.table[1, 3:12:4]  # the camera's own centre: nothing projects
-    covariances = pixel_covariances("se3-focal", rays.table, torch.full_like(depths, WIDTH), depths, points, pixels)
+    points[1] = cameras.positions[1]  # the camera's own centre: nothing projects
+    covariances = pixel_covariances("se3-focal", cameras, depths, points, pixels)
     matrices, expected = (preconditioners(each, is_free, torch.arange(4), "full", 0) for each in (covariances, healthy))
     assert matrices.isfinite().all() and not matrices[1].any()
     torch.testing.assert_close(matrices[2:], expected[2:])

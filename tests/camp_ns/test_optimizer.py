@@ -3,8 +3,8 @@ import torch
 from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.utils.poses import multiply
 
-from core_ns.cameras.ray_kernels import LENS, TYPE
-from core_ns.cameras.rays import PixelRays
+from core_ns.cameras.rays import PixelRays, to_table
+from core_ns.cameras.table import CameraTable
 from core_ns.datamanager import VIEW_INDEX
 from core_ns.errors import UserError
 from core_ns.kernels.launch import force_backend
@@ -21,7 +21,8 @@ def refined_rays(optimizer, cameras):
 
 def refined_table(optimizer, cameras, held_out=False):
     cameras.metadata = {VIEW_INDEX: torch.arange(len(cameras))[:, None] - held_out * len(cameras)}
-    return torch.cat([PixelRays(optimizer.refined(cameras[i : i + 1])).table for i in range(len(cameras))])
+    rows = [vars(to_table(optimizer.refined(cameras[i : i + 1]))) for i in range(len(cameras))]
+    return CameraTable(**{name: torch.cat([row[name] for row in rows]) for name in rows[0]})
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -63,9 +64,12 @@ def test_results_do_not_depend_on_the_scenes_units(kind):
 def test_lenses_are_shared_exactly(sharing, count):
     cameras = rig()
     cameras.fx = cameras.fy = torch.tensor([[70.0], [75], [70], [80], [75], [70]])
-    lenses = refined_table(shake(optimizer_for(cameras, share_lens=sharing)), cameras)[:, LENS:TYPE]
+    given, lenses = (
+        torch.cat([each.focal_lengths, each.principal_points, each.distortion[:, :2]], 1)
+        for each in (to_table(cameras), refined_table(shake(optimizer_for(cameras, share_lens=sharing)), cameras))
+    )
     assert len(lenses.round(decimals=4).unique(dim=0)) == count
-    assert (lenses[:, :6] != PixelRays(cameras).table[:, LENS : LENS + 6]).all()
+    assert (lenses != given).all()
 
 
 def test_the_viewers_deltas_give_the_refined_poses_and_free_cameras_stay():
@@ -75,16 +79,17 @@ def test_the_viewers_deltas_give_the_refined_poses_and_free_cameras_stay():
     free.metadata = {"cam_idx": 0}
     assert optimizer.refined(free) is free
     drawn = multiply(cameras.camera_to_worlds, optimizer(torch.arange(6)))
-    torch.testing.assert_close(drawn.flatten(1), refined_table(optimizer, cameras)[:, :LENS])
+    torch.testing.assert_close(drawn, refined_table(optimizer, cameras).poses)
 
 
 def test_a_held_out_camera_takes_only_what_came_with_its_lens():
     cameras, stranger = rig(), rig(1, focal_spread=0.1)
     optimizer = shake(optimizer_for(cameras))
     carried = refined_table(optimizer, cameras, held_out=True)
-    assert torch.equal(refined_table(optimizer, stranger, held_out=True), PixelRays(stranger).table)
+    unchanged = refined_table(optimizer, stranger, held_out=True)
+    torch.testing.assert_close(vars(unchanged), vars(to_table(stranger)), atol=0, rtol=0)
     optimizer.latents.data[:, :6] = 0
-    torch.testing.assert_close(carried, refined_table(optimizer, cameras))
+    torch.testing.assert_close(vars(carried), vars(refined_table(optimizer, cameras)))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -93,7 +98,7 @@ def test_a_drift_of_the_whole_frame_is_undone_and_a_far_move_of_one_camera_is_no
     optimizer = optimizer_for(cameras, parameterisation=kind, anchoring=0)
     drift = 1e-3 * torch.tensor([1.0, -2, 3, 2, 1, -1, 4])
     optimizer.latents.data[:, :6] = optimizer.similarities @ drift
-    before, after = cameras.camera_to_worlds[:, :, 3], refined_table(optimizer, cameras)[:, 3:LENS:4]
+    before, after = cameras.camera_to_worlds[:, :, 3], refined_table(optimizer, cameras).positions
     ratios = torch.pdist(after) / torch.pdist(before)
     torch.testing.assert_close(ratios, torch.full_like(ratios, 1.004), atol=2e-4, rtol=0)
 

@@ -3,8 +3,7 @@ import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.data.scene_box import OrientedBox
 
-from core_ns.cameras.ray_kernels import LENS, TYPE
-from core_ns.cameras.rays import PixelRays, frame_rays
+from core_ns.cameras.rays import PixelRays, cast_rays, frame_rays, to_cameras, to_table
 from tests.backends import DEVICE, assert_matches_definition, with_grads
 
 MODELS = [CameraType.PERSPECTIVE, CameraType.FISHEYE, CameraType.EQUIRECTANGULAR]
@@ -30,13 +29,22 @@ def test_rays_are_nerfstudios(distortion):
 @pytest.mark.parametrize("distortion", [0, 0.02])
 def test_gradients_are_those_of_nerfstudios_rays(distortion):
     def compute():
-        make_rays = PixelRays(cameras_of(MODELS, distortion))
-        table = make_rays.table.clone().requires_grad_()
-        rays = make_rays(torch.stack([torch.randint(n, (60,)) for n in (3, 7, 9)], 1), table)
-        grads = with_grads([rays.origins, rays.directions], [table])[-1]
-        return grads[:2], grads[2, :LENS]  # a panorama's lens gets none
+        cameras = to_table(cameras_of(MODELS, distortion))
+        fields = [cameras.poses, cameras.focal_lengths, cameras.principal_points, cameras.distortion]
+        fields = [field.requires_grad_() for field in fields]
+        rays = cast_rays(cameras, torch.stack([torch.randint(n, (60,)) for n in (3, 7, 9)], 1))
+        poses, *lens = with_grads(list(rays), fields)[-4:]
+        return poses, torch.cat(lens, 1)[:2]  # a panorama's lens gets none
 
-    assert assert_matches_definition(compute)[0][:, :TYPE].ne(0).all()
+    assert all(grads.ne(0).all() for grads in assert_matches_definition(compute))
+
+
+def test_a_table_is_sliced_and_resized_as_nerfstudios_cameras_are():
+    cameras = cameras_of(MODELS, 0.02)
+    ours, stock = to_cameras(to_table(cameras)[1:].resized(18, 14)), cameras[1:]
+    stock.rescale_output_resolution(2)
+    torch.testing.assert_close(vars(to_table(ours)), vars(to_table(stock)))
+    assert to_table(cameras[0]).poses.shape == (1, 3, 4)
 
 
 @pytest.mark.parametrize("model", [CameraType.PERSPECTIVE, CameraType.ORTHOPHOTO])
