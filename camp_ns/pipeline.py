@@ -32,7 +32,7 @@ class CampPipeline(FastPipeline):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         optimizer, dataset = self.model.camera_optimizer, self.datamanager.train_dataset
-        optimizer.attach(dataset.cameras, dataset.has_alpha)
+        optimizer.attach(dataset.cameras, dataset.is_cut_out)
         self.datamanager.refine_rays = optimizer.apply_to_raybundle
 
     def start(self) -> None:

@@ -198,7 +198,7 @@ class FastDataManager(VanillaDataManager):
         from core_ns.space.choose_layout import choose_layout  # slow to import, and needed only to start a run
 
         outputs, config = self.train_dataparser_outputs, self.config
-        return choose_layout(outputs, self.train_dataset.has_alpha, config.scene_space, config.scene_scale)
+        return choose_layout(outputs, self.train_dataset.is_cut_out, config.scene_space, config.scene_scale)
 
     def next_train(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
         self.train_count += 1

@@ -37,8 +37,7 @@ class TensoRFPipeline(FastPipeline):
         layout = self.datamanager.choose_layout()
         say(layout.describe())
         dataset = self.datamanager.train_dataset
-        # A photo with a cut sky or blank corners is still a photo.
-        space = space_for(layout, dataset.cameras, has_backdrop=not (dataset.has_alpha and layout.kind == "box"))
+        space = space_for(layout, dataset.cameras, has_backdrop=not (dataset.is_cut_out and layout.kind == "box"))
         recipe = config.recipe(space.has_backdrop)
         final = model.field.density.layout_of(space.grid_size(recipe.resolution))
         require_memory(

@@ -1,24 +1,45 @@
-"""Reads photos, masks and depth maps as they are stored: like COLMAP and nerfstudio, this ignores EXIF rotation."""
+"""Reads photos, masks and depth maps.
 
-import os
+With no `picture`, a file is read as Pillow gives it, as runs of format 1 and nerfstudio do: colour profiles and EXIF
+orientation are ignored, but a TIFF is turned.
+"""
+
+import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from core_ns.capture.files import reading
+from core_ns.capture.colour import to_srgb
+from core_ns.capture.files import READ_ERRORS, reading
+from core_ns.capture.formats import float_levels, has_whole_boxes, register_formats
 from core_ns.errors import UserError
 
 Size = tuple[int, int]
 """Width and height in pixels."""
+Picture = Literal["stored", "displayed"]
+"""A photo's pixels as they lie in the file, or turned as its EXIF orientation says."""
 Item = TypeVar("Item")
 
 END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 NUM_ALPHA_PROBES = 8
+QUARTER_TURNS = {3: 2, 4: 2, 5: 1, 6: 1, 7: 3, 8: 3}
+"""The clockwise turns that bring the top of the displayed picture to the top, by EXIF orientation."""
+
+_TURNED_BY_DECODER = ("TIFF", "FLOAT TIFF", "HEIF")
+_TO_DISPLAYED = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def spread_evenly(items: Sequence[Item], count: int) -> list[Item]:
@@ -27,30 +48,71 @@ def spread_evenly(items: Sequence[Item], count: int) -> list[Item]:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Image.Image]:
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Pillow's image, in any of our formats. A failure to read it becomes a message that names the file."""
+    register_formats()
     with reading(path, "an image"):
         try:
             with Image.open(path) as image:
                 yield image
-        except Image.DecompressionBombError as error:
+        except (Image.DecompressionBombError, RuntimeError) as error:  # the latter from the AVIF and HEIF decoders
             raise ValueError(error) from None
 
 
-def read_size(path: Path) -> Size:
+def _orientation(image: Image.Image) -> int:
+    try:
+        # The base class's method, because the PNG class decodes the whole file to look for EXIF data.
+        code = image.info.get("original_orientation") or Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    except READ_ERRORS:  # viewers, too, show a photo whose EXIF data is damaged
+        return 1
+    return code if code in _TO_DISPLAYED else 1
+
+
+def _correction(image: Image.Image, picture: Picture | None) -> int:
+    """The EXIF orientation that leads from what the decoder gives to `picture`."""
+    decoded = "displayed" if image.format in _TURNED_BY_DECODER else "stored"
+    if picture in (None, decoded):
+        return 1
+    code = _orientation(image)
+    return code if picture == "displayed" else {6: 8, 8: 6}.get(code, code)
+
+
+def _oriented_size(size: Size, code: int) -> Size:
+    return size[::-1] if code > 4 else size
+
+
+def _oriented(image: Image.Image, code: int) -> Image.Image:
+    return image if code == 1 else image.transpose(_TO_DISPLAYED[code])
+
+
+def read_orientation(path: Path) -> int:
+    """The EXIF orientation, from 1 to 8. With 1, the stored and the displayed picture are the same."""
+    with open_image(path) as image:
+        return _orientation(image)
+
+
+def read_size(path: Path, picture: Picture | None = None) -> Size:
     """The size from the header. A file that was cut short is refused here, though it may be decoded much later."""
-    with _open(path) as image, path.open("rb") as file:
-        marker = END_MARKERS.get(image.format or "", b"")
-        file.seek(-len(marker), os.SEEK_END)
-        # Phones append data to whole photos, so only decoding tells whether an unusual ending is damage.
-        if not marker or file.read() != marker:
+    with open_image(path) as image:
+        size = _oriented_size(image.size, _correction(image, picture))
+        if not _is_whole(image, path):
             image.load()
-        return image.size
+        return size
 
 
-def read_quarter_turns(path: Path) -> int:
-    """How often a photo must be turned clockwise to stand upright, by its EXIF data."""
-    with _open(path) as image:
-        return {6: 1, 3: 2, 8: 3}.get(image.getexif().get(ExifTags.Base.Orientation, 1), 0)
+def _is_whole(image: Image.Image, path: Path) -> bool:
+    """False where only decoding can tell."""
+    if marker := END_MARKERS.get(image.format or ""):
+        # Phones append data to whole photos. A marker before the pixels would be a thumbnail's.
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return image.fp is not None and content.rfind(marker, image.fp.tell()) >= 0
+    if tags := getattr(image, "tag_v2", None):
+        starts = tags.get(ExifTags.Base.StripOffsets) or tags[ExifTags.Base.TileOffsets]
+        lengths = tags.get(ExifTags.Base.StripByteCounts) or tags.get(ExifTags.Base.TileByteCounts)
+        return bool(lengths) and max(map(sum, zip(starts, lengths, strict=False))) <= path.stat().st_size
+    if image.format in ("AVIF", "HEIF"):
+        return has_whole_boxes(path)
+    return image.format == "WEBP"  # its decoder has checked the length already
 
 
 def require_same_shape(path: Path, size: Size, expected: Size, owner: str) -> None:
@@ -68,26 +130,52 @@ def require_same_shape(path: Path, size: Size, expected: Size, owner: str) -> No
         )
 
 
-def read_pixels(path: Path, size: Size | None = None, mode: str = "RGB") -> NDArray[np.uint8]:
-    """The image in Pillow's `mode` with 8 bits a channel and straight alpha, averaged down to `size`."""
-    with _open(path) as image:
-        size = size or image.size
-        require_same_shape(path, image.size, size, "its camera")
+def read_pixels(
+    path: Path, size: Size | None = None, mode: str = "RGB", picture: Picture | None = None
+) -> NDArray[np.uint8]:
+    """The image in Pillow's `mode` with 8 bits a channel and straight alpha, averaged down to `size`.
+
+    With a `picture`, colours are in sRGB.
+    """
+    with open_image(path) as image:
+        code, profile = _correction(image, picture), picture and image.info.get("icc_profile")
+        size = size or _oriented_size(image.size, code)
+        require_same_shape(path, _oriented_size(image.size, code), size, "its camera")
+        size = _oriented_size(size, code)
         # JPEG decodes several times faster at a half, a quarter or an eighth of its size.
         draft = image.draft(None, size)
         if image.mode.startswith("I"):
             # Pillow would clip 16-bit grey, not scale it.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.mode == "F" and picture:
+            image = Image.fromarray(float_levels(np.asarray(image)))
+        elif image.mode == "CMYK" and profile:
+            image, profile = to_srgb(image, profile), None
         if image.has_transparency_data and mode != "RGBA":
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert(mode)
+        if image.mode != mode:
+            image = image.convert(mode)
         # As sharp as the box filter, which would shift pixels where the ratio is not whole.
-        return np.array(image.resize(size, Image.Resampling.HAMMING, box=draft[1] if draft else None))
+        image = image.resize(size, Image.Resampling.HAMMING, box=draft[1] if draft else None)
+        return np.array(_oriented(to_srgb(image, profile) if profile else image, code))
+
+
+def read_photo(path: Path, long_side: int | None = None, mode: str = "RGB") -> NDArray[np.uint8]:
+    """The photo as a viewer shows it, upright and in sRGB, with no side longer than `long_side`."""
+    with open_image(path) as image:
+        size = _oriented_size(image.size, _correction(image, "displayed"))
+    return read_pixels(path, size_within(size, long_side or max(size)), mode, "displayed")
+
+
+def size_within(size: Size, long_side: int) -> Size:
+    """`size`, reduced until no side is longer than `long_side`."""
+    scale = min(1, long_side / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
 def read_mask(path: Path, size: Size) -> NDArray[np.bool_]:
     """True where the mask is neither black nor transparent."""
-    with _open(path) as image:
+    with open_image(path) as image:
         require_same_shape(path, image.size, size, "its photo")
         if image.mode.startswith("I"):
             levels = np.asarray(image)
@@ -106,7 +194,7 @@ def read_depth(path: Path, photo_size: Size) -> NDArray[np.float32]:
         with reading(path, "a depth map"):
             depth = np.load(path).astype(np.float32).squeeze()
     else:
-        with _open(path) as image:
+        with open_image(path) as image:
             depth = np.asarray(image, dtype=np.float32)
     if depth.ndim != 2:
         raise UserError(f"{path} has the shape {depth.shape}, but a depth map has one number for each pixel.")
@@ -119,7 +207,7 @@ def read_depth(path: Path, photo_size: Size) -> NDArray[np.float32]:
 
 def _alpha_channels(paths: Sequence[Path]) -> Iterator[NDArray[np.uint8]]:
     for path in spread_evenly(paths, NUM_ALPHA_PROBES):
-        with _open(path) as image:
+        with open_image(path) as image:
             if image.has_transparency_data:
                 yield np.asarray(image.convert("RGBA").getchannel("A"))
 

@@ -14,7 +14,15 @@ from torch import Tensor
 
 from core_ns.cameras.lens import require_focal_lengths
 from core_ns.cameras.poses import clean_pose
-from core_ns.capture.images import Size, has_transparency, read_mask, read_pixels
+from core_ns.capture.images import (
+    QUARTER_TURNS,
+    Size,
+    has_transparency,
+    read_mask,
+    read_orientation,
+    read_pixels,
+    shows_isolated_object,
+)
 from core_ns.capture.views import MIN_VIEWS, describing
 from core_ns.errors import UserError
 from core_ns.system.memory import require_memory
@@ -59,7 +67,25 @@ class CaptureDataset(InputDataset):
     @cached_property
     def has_alpha(self) -> bool:
         """Whether the images have transparent areas."""
-        return has_transparency(self.image_filenames)
+        known = self.metadata.get("has_alpha")
+        return has_transparency(self.image_filenames) if known is None else known
+
+    @cached_property
+    def is_cut_out(self) -> bool:
+        """Whether the images show an isolated object, so that their transparent areas are empty space."""
+        known = self.metadata.get("is_cut_out")
+        return self.has_alpha and shows_isolated_object(self.image_filenames) if known is None else known
+
+    def quarter_turns(self, image_idx: int) -> int:
+        """How often the image that this dataset gives must be turned clockwise to stand upright."""
+        if "quarter_turns" in self.metadata:
+            return self.metadata["quarter_turns"][image_idx]
+        return QUARTER_TURNS.get(read_orientation(self.image_filenames[image_idx]), 0)
+
+    def findings(self) -> dict[str, Any]:
+        """The metadata with which a dataset of these views need open no file until its pixels are wanted."""
+        turns = [self.quarter_turns(index) for index in range(len(self))]
+        return {"has_alpha": self.has_alpha, "is_cut_out": self.is_cut_out, "quarter_turns": turns}
 
     @property
     def has_masks(self) -> bool:

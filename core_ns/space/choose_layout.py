@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from core_ns.cameras.poses import Array, find_strays
 from core_ns.cameras.rig import Rig
-from core_ns.capture.images import shows_isolated_object
 from core_ns.capture.triangulate import triangulate_points
 from core_ns.errors import UserError
 from core_ns.space.forward import fit_forward_layout, suits_forward_layout
@@ -22,7 +21,7 @@ NEAR_SHARE = 0.4
 
 def choose_layout(
     outputs: DataparserOutputs,
-    has_alpha: bool,
+    is_cut_out: bool,
     kind: Literal["auto", "box", "contract", "forward"] = "auto",
     scale: float = 1.0,
 ) -> SceneLayout:
@@ -35,10 +34,10 @@ def choose_layout(
     if not 0 < scale < np.inf:
         raise UserError(f"--pipeline.datamanager.scene-scale must be above 0, not {scale:g}.")
     kept = np.flatnonzero(~find_strays(Rig.from_cameras(outputs.cameras).origins))
-    cameras, images = outputs.cameras[torch.from_numpy(kept)], [outputs.image_filenames[i] for i in kept]
+    cameras = outputs.cameras[torch.from_numpy(kept)]
     rig = Rig.from_cameras(cameras)
 
-    if kind in ("auto", "box") and has_alpha and shows_isolated_object(images):
+    if kind in ("auto", "box") and is_cut_out:
         kind = "box"
         if cube := cube_in_focus(rig):
             low, high = outputs.scene_box.aabb.double().numpy()

@@ -15,7 +15,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from core_ns.capture.images import read_quarter_turns
 from core_ns.dataparser import DEMO_DATA
 from core_ns.errors import UserError
 from core_ns.runs.opening import open_run, to_input_frame
@@ -46,7 +45,7 @@ def upright_turns(pipeline: MPIPipeline) -> int:
     """The clockwise quarter turns that stand the reference photo, or the most central one, upright."""
     dataset, place = pipeline.datamanager.train_dataset, pipeline.model.field.placement
     likeness = (dataset.cameras.camera_to_worlds[place.views, :, :3] * torch.tensor(place.pose)[:, :3]).sum((1, 2))
-    return read_quarter_turns(dataset.image_filenames[place.views[likeness.argmax()]])
+    return dataset.quarter_turns(place.views[likeness.argmax()])
 
 
 def scene_name(capture: Path) -> str:

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from core_ns.cameras.lens import Lens
 from core_ns.capture.outputs import make_cameras
 from core_ns.capture.triangulate import triangulate_points
+from core_ns.data.dataset import CaptureDataset
 from core_ns.demo.generate import look_at
 from core_ns.demo.scene import DemoScene
 from core_ns.space.choose_layout import choose_layout
@@ -74,7 +75,8 @@ def test_a_transparent_sky_does_not_bound_the_scene(folder):
 
     for path in (folder / "images").iterdir():
         change_image(path, cut_sky)
-    assert choose_layout(parse(folder), True).kind == "contract"
+    outputs = parse(folder)
+    assert choose_layout(outputs, CaptureDataset(outputs).is_cut_out).kind == "contract"
 
 
 @pytest.mark.parametrize("camera_model", ["pinhole", "fisheye", "equirectangular"])
