@@ -1,13 +1,48 @@
 """Refuses work that cannot fit in memory, before the system kills the process for it."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from core_ns.errors import UserError
 
-# psutil reports the host's memory even inside a container. These hold the container's limit (cgroup v2 and v1).
-CONTAINER_LIMIT_FILES = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+OWN_CGROUPS, CGROUP_MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# For cgroup v2 and v1: the controller, the files of the limit and the usage, and the prefix of totals in memory.stat.
+_CGROUP_VERSIONS = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """The bytes left in the process's cgroup and in each one above it. psutil reports the host's memory even there."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.is_file() else ():
+        _, controllers, own = line.split(":", 2)
+        for controller in _CGROUP_VERSIONS.keys() & controllers.split(","):
+            limit, usage, prefix = _CGROUP_VERSIONS[controller]
+            # A container may see only the upper end of the path, and a group with no limit has no number.
+            for group in (Path(own.lstrip("/")), *Path(own.lstrip("/")).parents):
+                folder = CGROUP_MOUNT / controller / group
+                with suppress(OSError, ValueError):
+                    room = int((folder / limit).read_text()) - int((folder / usage).read_text())
+                    counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    # Cached files count as used, but give way.
+                    yield room + sum(int(counts.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
+
+
+def _room_under_ulimits(process: Any) -> Iterator[int]:
+    """The bytes left under `ulimit -v` and `ulimit -d`, which only Linux enforces."""
+    if sys.platform == "linux":
+        import resource
+
+        used = process.memory_info()
+        for kind, size in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                yield limit - size
 
 
 def available_memory(device: torch.device | str = "cpu") -> int:
@@ -19,9 +54,8 @@ def available_memory(device: torch.device | str = "cpu") -> int:
         return torch.cuda.mem_get_info(index)[0] + cached
     import psutil  # slow to import, and every nerfstudio command imports this module
 
-    limits = [path.read_text().strip() for path in CONTAINER_LIMIT_FILES if path.is_file()]
-    in_use = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(int(limit) - in_use for limit in limits if limit.isdigit())])
+    rooms = [psutil.virtual_memory().available, *_room_in_cgroups(), *_room_under_ulimits(psutil.Process())]
+    return max(min(rooms), 0)
 
 
 def require_memory(num_bytes: float, what: str, remedy: str, device: torch.device | str = "cpu") -> None:
