@@ -51,7 +51,7 @@ class FastPipeline(VanillaPipeline):
         super().__init__(*args, **kwargs)
         self.opening_view = OpeningView(self.opening_camera)
         compile_kernels(
-            self.device, {"core_ns", *(each.__module__.partition(".")[0] for each in type(self.model).mro())}
+            self.device, {"core_ns", *(each.__module__.partition(".")[0] for each in type(self.model).mro())}, say
         )
         mend_exporters(self, FastPipeline)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d
 
-from core_ns.kernels.tables import as_table, table_zeros
+from core_ns.kernels.buffers import aligned_copy, aligned_zeros
 from core_ns.runs.checkpoint import require_entries
 from mpi_ns.fitting import bases
 from mpi_ns.fitting.photos import Photo
@@ -28,7 +28,7 @@ _GREY = 0.5
 class MPIField(nn.Module):
     """Starts as a grey placeholder, and gets its place from `start` or from a checkpoint.
 
-    The tables change shape and are stored by tiles, so they are extra state and no buffers. They are made on the
+    The planes change shape and are stored by tiles, so they are extra state and no buffers. They are made on the
     device that the module is on at the time.
     """
 
@@ -59,20 +59,20 @@ class MPIField(nn.Module):
         self.set_planes(alpha.view(-1, 1, 1).expand(shape), torch.tensor(_GREY).expand(groups, 3, *shape[1:]))
 
     def set_planes(self, alpha: Tensor, colours: Tensor) -> None:
-        self._adopt(as_table(alpha, self.device), as_table(colours, self.device))
+        self._adopt(aligned_copy(alpha, self.device), aligned_copy(colours, self.device))
 
     def _adopt(self, alpha: Tensor, colours: Tensor) -> None:
         self.planes = Planes(self.to_planes, alpha, colours, tiles.live_tiles(alpha))
 
     def set_view_dependence(self, coefficients: Tensor, basis: Tensor, cone: Tensor) -> None:
-        """From coefficients [groups, h, w, functions, 3] and a tabulated basis [S, S, functions]."""
+        """Adopts coefficients [groups, h, w, functions, 3] and a tabulated basis [S, S, functions]."""
         self.basis = basis.to(self.device, torch.float32)
         expanded = bases.for_kernels(self.basis)
-        table = table_zeros(torch.Size([*coefficients.shape[:3], expanded.shape[2]]), self.device)
-        used = tiles.live_in_groups(self.planes.live, len(table)).float()
-        tile_counts = table.shape[1] // TILE_HEIGHT, table.shape[2] // TILE_WIDTH
+        padded = aligned_zeros(torch.Size([*coefficients.shape[:3], expanded.shape[2]]), self.device)
+        used = tiles.live_in_groups(self.planes.live, len(padded)).float()
+        tile_counts = padded.shape[1] // TILE_HEIGHT, padded.shape[2] // TILE_WIDTH
         live = adaptive_max_pool2d(max_pool2d(used, 3, 1, 1), tile_counts).byte()
-        self.view_dependence = ViewDependence(table, expanded, cone.to(self.device), live)
+        self.view_dependence = ViewDependence(padded, expanded, cone.to(self.device), live)
         self.coefficients.copy_(coefficients)
 
     @property
@@ -81,7 +81,7 @@ class MPIField(nn.Module):
         return by_function(self.view_dependence.coefficients)[..., : self.basis.shape[2], :3]
 
     def render_camera(self, position: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """What `render_rays` gives for one camera's `directions` [H, W, 3], by the fastest way."""
+        """Colour, opacity and fractional plane along one camera's `directions` [H, W, 3], by the fastest way."""
         picture = render_frame(self.planes, self.view_dependence, position, directions)
         if picture is None:
             return render_rays(
@@ -100,16 +100,16 @@ class MPIField(nn.Module):
         )
 
     def typical_disparity(self) -> float:
-        """Of what the reference camera sees: 1 on the first plane, and 0 at infinity."""
+        """The typical normalised disparity that the reference camera sees: 1 on the first plane, and 0 at infinity."""
         alpha = self.planes.alpha[:-1, ::TILE_HEIGHT, ::TILE_WIDTH]
         height, width = alpha.shape[1:]
         transmittance = (1 - alpha[:, height // 4 : height - height // 4, width // 4 : width - width // 4]).cumprod(0)
         return float((transmittance < 0.5).float().mean(0).median())
 
     def resize(self, shape: tuple[int, int, int], groups: int) -> None:
-        """Another number of planes, rows and columns that shows the same picture."""
+        """Resamples the planes to another number, height and width."""
         old, count = self.planes, shape[0]
-        alpha, colours = (table_zeros(torch.Size(each), self.device) for each in (shape, (groups, 3, *shape[1:])))
+        alpha, colours = (aligned_zeros(torch.Size(each), self.device) for each in (shape, (groups, 3, *shape[1:])))
         thinning = (len(old.alpha) - 1) / (count - 1)
         for plane in range(count - 1):
             before, share = divmod(plane * thinning, 1)
@@ -154,13 +154,13 @@ def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
     return interpolate(image[None], size, mode="bilinear")[0]
 
 
-def _by_tiles(table: Tensor) -> Tensor:
+def _by_tiles(planes: Tensor) -> Tensor:
     """[L, H, W] viewed as [L, H / 8, W / 16, 8, 16]."""
-    return table.unflatten(2, (-1, TILE_WIDTH)).unflatten(1, (-1, TILE_HEIGHT)).transpose(2, 3)
+    return planes.unflatten(2, (-1, TILE_WIDTH)).unflatten(1, (-1, TILE_HEIGHT)).transpose(2, 3)
 
 
 def _unpacked(packed: Tensor, live: Tensor, elsewhere: float) -> Tensor:
     layers, rows, columns = live.shape
-    table = table_zeros(torch.Size([layers, rows * TILE_HEIGHT, columns * TILE_WIDTH]), live.device)
-    _by_tiles(table.fill_(elsewhere))[live.bool()] = packed.to(table)
-    return table
+    planes = aligned_zeros(torch.Size([layers, rows * TILE_HEIGHT, columns * TILE_WIDTH]), live.device)
+    _by_tiles(planes.fill_(elsewhere))[live.bool()] = packed.to(planes)
+    return planes

@@ -23,6 +23,7 @@ from core_ns.export.fusion_kernels import fuse_depths
 from core_ns.export.texturing import surface_colours
 from core_ns.kernels.launch import compile_kernels
 from core_ns.pipeline import FastPipeline
+from core_ns.system.console import say
 from core_ns.viewing.lazy import render_in_chunks
 
 _MOST_VIEWS, _LONGEST_SIDE = 200, 800
@@ -32,7 +33,7 @@ _WIDEST_HALF_ANGLE = np.radians(55)
 @torch.no_grad()
 def export_fused_mesh(pipeline: FastPipeline, flags: Any, output: Path) -> None:
     """`flags` is nerfstudio's ExportTSDFMesh."""
-    compile_kernels(pipeline.device, {"core_ns"})
+    compile_kernels(pipeline.device, {"core_ns"}, say)
     cameras = _pinholes(pipeline.training_cameras().to("cpu"), flags.downscale_factor).to(pipeline.device)
     views = track(range(len(cameras)), "Rendering depth", console=CONSOLE)
     depths = torch.stack([_depth(pipeline, cameras[view], flags.depth_output_name) for view in views])

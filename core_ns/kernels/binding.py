@@ -2,9 +2,10 @@
 
 import hashlib
 import inspect
+import numbers
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, get_type_hints
 
 import numpy as np
@@ -13,6 +14,7 @@ from core_ns.kernels import language
 
 ELEMENT_TYPES = {language.Floats: "float32", language.Ints: "int64", language.Bytes: "uint8"}
 SCALAR_TYPES = {float: "float32", int: "int64", bool: "boolean"}
+_COMPILER_FILES = {Path(__file__).with_stem(name) for name in ("binding", "cpu", "cuda", "language", "simd")}
 
 
 def argument_kinds(body: Callable[..., None]) -> list[Any]:
@@ -36,14 +38,31 @@ def _callees(function: Any) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def _source_files(function: Any) -> set[str]:
-    return {function.__code__.co_filename}.union(*(_source_files(callee) for _, callee in _callees(function)))
+def _with_callees(function: Any) -> set[Any]:
+    return {function}.union(*(_with_callees(callee) for _, callee in _callees(function)))
+
+
+def _constants(function: Any) -> Iterator[str]:
+    """The global values that are compiled into a function, as text, whichever module they come from."""
+    names = function.__code__.co_names
+    modules = [value for name in names if isinstance(value := function.__globals__.get(name), ModuleType)]
+    for scope in (function.__globals__, *map(vars, modules)):
+        for name in names:
+            value = scope.get(name)
+            if isinstance(value, np.ndarray):
+                yield f"{name} = {value.dtype} {value.tolist()}"
+            elif isinstance(value, numbers.Number | np.generic | tuple):
+                yield f"{name} = {value!r}"
+            elif isinstance(value, type) and issubclass(value, tuple):
+                yield f"{name} has {getattr(value, '_fields', ())}"
 
 
 def fingerprint(body: Callable[..., None]) -> str:
-    """A name that changes with any file that the compiled body depends on. Numba's cache watches only one file."""
-    files = _source_files(body) | {str(path) for path in Path(__file__).parent.glob("*.py")}
-    digest = hashlib.sha256(b"".join(sorted(Path(file).read_bytes() for file in files)))
+    """A name that changes with any file or constant that the compiled body depends on. Numba watches only one file."""
+    functions = _with_callees(body)
+    files = {Path(function.__code__.co_filename) for function in functions} | _COMPILER_FILES
+    constants = {f"{each.__name__}: {line}\n".encode() for each in functions for line in _constants(each)}
+    digest = hashlib.sha256(b"".join(sorted([*(file.read_bytes() for file in files), *constants])))
     return f"{body.__name__}_{digest.hexdigest()[:12]}"
 
 

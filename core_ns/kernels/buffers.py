@@ -14,22 +14,22 @@ Loan = tuple[np.ndarray, weakref.ref]
 _lent: defaultdict[int, deque[Loan]] = defaultdict(deque)
 
 
-def _aligned_zeros(count: int) -> np.ndarray:
+def _aligned_array(count: int) -> np.ndarray:
     memory = np.zeros(count + _CACHE_LINE_BYTES, np.float32)
     skipped = -memory.ctypes.data % _CACHE_LINE_BYTES // memory.itemsize
     return memory[skipped : skipped + count]
 
 
-def table_zeros(shape: torch.Size, device: torch.device) -> Tensor:
-    """Float32 zeros for a table that kernels read at random."""
+def aligned_zeros(shape: torch.Size, device: torch.device) -> Tensor:
+    """Float32 zeros that start on a cache line, for tensors that kernels read at random."""
     if device.type != "cpu":
         return torch.zeros(shape, device=device)
-    return torch.from_numpy(_aligned_zeros(shape.numel()).reshape(shape))
+    return torch.from_numpy(_aligned_array(shape.numel()).reshape(shape))
 
 
-def as_table(values: Tensor, device: torch.device | None = None) -> Tensor:
-    """A float32 copy of `values` in table memory."""
-    return table_zeros(values.shape, device or values.device).copy_(values)
+def aligned_copy(values: Tensor, device: torch.device | None = None) -> Tensor:
+    """A float32 copy of `values` that starts on a cache line."""
+    return aligned_zeros(values.shape, device or values.device).copy_(values)
 
 
 def scratch(device: torch.device, *shape: int) -> Tensor:
@@ -43,7 +43,7 @@ def scratch(device: torch.device, *shape: int) -> Tensor:
     count = math.prod(shape)
     room = 4 ** -(-count.bit_length() // 2)  # few sizes, so that few blocks lie idle; untouched pages cost nothing
     block = _take_idle(_lent[room])
-    block = _aligned_zeros(room) if block is None else block
+    block = _aligned_array(room) if block is None else block
     view = block[:count].reshape(shape)
     # Not a finalizer: the viewer's interrupts would land inside it.
     _lent[room].append((block, weakref.ref(view)))

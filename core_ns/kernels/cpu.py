@@ -11,6 +11,7 @@ from numba import prange
 
 from core_ns.kernels import simd
 from core_ns.kernels.binding import Binder, fingerprint, numba_types, with_globals
+from core_ns.kernels.cache import compile_cached
 from core_ns.kernels.language import Work
 from core_ns.kernels.simd import as_pointers
 
@@ -54,9 +55,12 @@ class CpuKernel:
         self._grain = grain
         name = fingerprint(body)
         part = numba.njit(**_INTERNAL)(with_globals(_run_part, f"part_{name}", _body=_binder.bind(body)))
-        self._run = numba.njit(parallel=True, nogil=True, cache=True, **_OPTIONS)(with_globals(_run, name, _part=part))
+        run = with_globals(_run, name, _part=part)
         signature = (numba.int64,) * 3 + (numba.types.StarArgTuple.from_types(numba_types(body, numba.types)),)
-        self._entry = self._run.compile(signature)
+        self._run = compile_cached(
+            run, lambda cache: numba.njit([signature], parallel=True, nogil=True, cache=cache, **_OPTIONS)(run)
+        )
+        self._entry = self._run.get_overload(signature)
 
     def __call__(self, items: int, arguments: Sequence[Any]) -> None:
         parts = torch.get_num_threads()

@@ -11,6 +11,7 @@ from numba import config, cuda, types
 
 from core_ns.kernels import language
 from core_ns.kernels.binding import Binder, fingerprint, numba_types, with_globals
+from core_ns.kernels.cache import compile_cached
 from core_ns.kernels.language import Floats, Lanes, Work
 
 _BLOCK_THREADS = 4 if config.ENABLE_CUDASIM else 128
@@ -49,7 +50,7 @@ def _binder(threads_per_item: int) -> Binder:
 
 def _entry(body: Callable[..., None], threads_per_item: int) -> tuple[Any, Any]:
     bound = _binder(threads_per_item).bind(body)
-    function = with_globals(_run, fingerprint(body), _body=bound, _threads_per_item=threads_per_item)
+    function = with_globals(_run, f"cuda_{fingerprint(body)}", _body=bound, _threads_per_item=threads_per_item)
     return function, types.void(types.int64, types.Tuple(numba_types(body, types)))
 
 
@@ -75,7 +76,7 @@ class CudaKernel:
     def __init__(self, body: Callable[..., None], threads_per_item: int) -> None:
         self._threads_per_item = threads_per_item
         function, signature = _entry(body, threads_per_item)
-        self._run = cuda.jit(signature, cache=True)(function)
+        self._run = compile_cached(function, lambda cache: cuda.jit(signature, cache=cache)(function))
 
     def __call__(self, items: int, arguments: Sequence[Any]) -> None:
         blocks = -(-items * self._threads_per_item // _BLOCK_THREADS)

@@ -131,7 +131,9 @@ def force_backend(backend: Backend) -> Iterator[None]:
         _forced_backend = previous
 
 
-def compile_kernels(device: torch.device, packages: Container[str] | None = None) -> None:
+def compile_kernels(
+    device: torch.device, packages: Container[str] | None = None, say: Callable[[str], None] = print
+) -> None:
     """Compiles the imported kernels of these packages now. A compilation would not survive the viewer's interrupts."""
     global _compile_failure
     if (backend := backend_for(device)) == "torch":
@@ -139,7 +141,7 @@ def compile_kernels(device: torch.device, packages: Container[str] | None = None
     from core_ns.kernels.notice import announcing_compilation
 
     try:
-        with announcing_compilation():
+        with announcing_compilation(say):
             for each in Kernel.every:
                 is_wanted = packages is None or each.body.__module__.partition(".")[0] in packages
                 if is_wanted and (backend == "cpu" or not each.cpu_only):
@@ -148,7 +150,7 @@ def compile_kernels(device: torch.device, packages: Container[str] | None = None
         if backend == "cpu":
             raise
         _compile_failure = _first_line(error)
-        print(f"Going on with {describe_backend(device)}", flush=True)
+        say(f"Going on with {describe_backend(device)}")
 
 
 def describe_backend(device: torch.device) -> str:

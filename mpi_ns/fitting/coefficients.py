@@ -11,7 +11,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from core_ns.kernels.tables import scratch, table_zeros
+from core_ns.kernels.buffers import aligned_zeros, scratch
 from mpi_ns.config import MPIModelConfig
 from mpi_ns.field import MPIField
 from mpi_ns.fitting import bases
@@ -42,7 +42,9 @@ class CoefficientFit:
         if alpha.shape[1:] != (rows, columns):
             alpha = torch.stack([averaged(plane, (rows, columns)) for plane in alpha])
         self._planes = Planes(field.to_planes, alpha, alpha.new_zeros(groups, 3, rows, columns), live_tiles(alpha))
-        self._residual, self._direction, self._product = (table_zeros(coefficients.shape, field.device) for _ in "rdp")
+        self._residual, self._direction, self._product = (
+            aligned_zeros(coefficients.shape, field.device) for _ in "rdp"
+        )
         self._views: list[tuple[Window, Tensor]] = []
         self._error = torch.stack([self._add_view(photo) for photo in photos]).mean()
         self._values = 3 * sum(int(blank[3].count_nonzero()) for _, blank in self._views)

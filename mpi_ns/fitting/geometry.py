@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from core_ns.kernels.tables import table_zeros
+from core_ns.kernels.buffers import aligned_zeros
 from mpi_ns.config import MPIModelConfig
 from mpi_ns.field import MPIField, live_colours
 from mpi_ns.fitting.photos import Photo
@@ -118,7 +118,7 @@ class GeometryFit:
         ]
         self._values = [3 * pixels[3].count_nonzero() for _, pixels in self._rectified]
         self._moments = [
-            (table_zeros(table.shape, table.device), table_zeros(table[:, ::TILE_HEIGHT].shape, table.device))
+            (aligned_zeros(table.shape, table.device), aligned_zeros(table[:, ::TILE_HEIGHT].shape, table.device))
             for table in self._tables()
         ]
         self._refresh_tiles()

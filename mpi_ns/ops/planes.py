@@ -48,14 +48,14 @@ def lines(to_planes: Tensor, origins: Tensor, directions: Tensor) -> tuple[Tenso
     return places.T, (starts[:2] - places * starts[2]).T, starts[2], headings[2]
 
 
-def look_up(table: Tensor, places: Tensor) -> Tensor:
-    """[G, H, W, C] at `places` [R, D, 2], each plane in its group's layer, to [R, D, C]."""
-    layers = groups_of(places.shape[1], len(table), table.device)
-    size = places.new_tensor([table.shape[2], table.shape[1]])
+def look_up(planes: Tensor, places: Tensor) -> Tensor:
+    """The bilinear samples [R, D, C] of `planes` [G, H, W, C] at `places` [R, D, 2], each from its group's layer."""
+    layers = groups_of(places.shape[1], len(planes), planes.device)
+    size = places.new_tensor([planes.shape[2], planes.shape[1]])
     texels = torch.minimum((places * size - 0.5).nan_to_num(0.0).relu(), size - EDGE)
     (column, row), (across, down) = texels.long().unbind(-1), texels.frac().split(1, -1)
     upper, lower = (
-        table[layers, each, column].lerp(table[layers, each, column + 1], across) for each in (row, row + 1)
+        planes[layers, each, column].lerp(planes[layers, each, column + 1], across) for each in (row, row + 1)
     )
     return upper.lerp(lower, down)
 
@@ -78,7 +78,7 @@ def weigh(planes: Planes, far_places: Tensor, parallax: Tensor, ends: Tensor | N
 
 
 def blended(colours: Tensor, places: Tensor, weights: Tensor) -> Tensor:
-    """[G, 3, H, W] to [R, 3], along what `weigh` returns."""
+    """Each ray's colour [R, 3], from colour layers [G, 3, H, W] and the places and weights that `weigh` returns."""
     return (weights[..., None] * look_up(colours.movedim(1, 3), places)).sum(1)
 
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from core_ns.kernels.buffers import scratch
 from core_ns.kernels.language import WIDTH, Bytes, Floats, Work, add_one, add_total, broadcast, f32, inline, load
 from core_ns.kernels.launch import has_kernels, kernel
-from core_ns.kernels.tables import scratch
 from mpi_ns.ops.planes import RAYS_PER_CHUNK, Planes, blended, lines, look_up, median_planes, weigh
 from mpi_ns.ops.rules import EDGE, LEAST_ALPHA, LEAST_TRANSMITTANCE, TILE_HEIGHT, TILE_WIDTH, bounded, group_of
 from mpi_ns.ops.view_dependence import ViewDependence, basis_index, basis_of, by_function, channel_masks
@@ -60,17 +60,17 @@ def render_rays(
 
 @inline
 def _spot(u: float, v: float, height: int, width: int) -> Spot:
-    """Outside a table, its nearest edge."""
+    """The texel and fractions at a place of a plane, or at its nearest edge if the place lies outside."""
     x, y = bounded(u * f32(width) - 0.5, f32(width) - EDGE), bounded(v * f32(height) - 0.5, f32(height) - EDGE)
     row, column = int(y), int(x)
     return row, column, y - f32(row), x - f32(column)
 
 
 @inline
-def _blend(table: Floats, at: int, width: int, down: float, across: float) -> float:
-    upper, lower = table[at], table[at + width]
-    upper += across * (table[at + 1] - upper)
-    lower += across * (table[at + width + 1] - lower)
+def _blend(planes: Floats, at: int, width: int, down: float, across: float) -> float:
+    upper, lower = planes[at], planes[at + width]
+    upper += across * (planes[at + 1] - upper)
+    lower += across * (planes[at + width + 1] - lower)
     return upper + down * (lower - upper)
 
 

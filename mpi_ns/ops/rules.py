@@ -1,4 +1,4 @@
-"""What every renderer of the planes agrees on."""
+"""The cut-offs and index rules that every renderer of the planes shares."""
 
 from core_ns.kernels.language import f32, inline
 
@@ -8,7 +8,7 @@ LEAST_ALPHA = 0.006
 LEAST_TRANSMITTANCE = 0.008
 """A sample that would leave less transmittance than this takes all that is left, as the last plane does."""
 EDGE = 1.001
-"""Positions stop this many texels before a table's end, so that they always have a next texel."""
+"""Positions stop this many texels before a plane's edge, so that they always have a next texel."""
 
 
 @inline
@@ -19,5 +19,5 @@ def bounded(value: float, highest: float) -> float:
 
 @inline
 def group_of(plane: int, groups: int, planes: int) -> int:
-    """`planes.groups_of`. The hundredth keeps rounding from moving a plane that lies on the line between two groups."""
+    """A plane's group. The hundredth keeps rounding from moving a plane that lies on the line between two groups."""
     return int(((f32(plane) + 0.5) * f32(groups) + 0.01) / f32(planes))

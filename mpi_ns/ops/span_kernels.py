@@ -106,21 +106,21 @@ def _tent(offsets: Lanes, tap: int) -> Lanes:
 
 
 @inline
-def _tapped(table: Floats, start: int, width: int, spot: Footprint, tap: int) -> Lanes:
-    upper = load(table, start + spot.texel + tap, spot.room - tap)
-    return upper + spot.down * (load(table, start + spot.texel + tap + width, spot.room - tap) - upper)
+def _tapped(planes: Floats, start: int, width: int, spot: Footprint, tap: int) -> Lanes:
+    upper = load(planes, start + spot.texel + tap, spot.room - tap)
+    return upper + spot.down * (load(planes, start + spot.texel + tap + width, spot.room - tap) - upper)
 
 
 @inline
-def _fetch_ahead(table: Floats, at: int, width: int) -> None:
+def _fetch_ahead(planes: Floats, at: int, width: int) -> None:
     """For the spans to come. A row crosses more planes than a processor can follow by itself."""
-    prefetch(table, at + 3 * SPAN)
-    prefetch(table, at + 3 * SPAN + width)
+    prefetch(planes, at + 3 * SPAN)
+    prefetch(planes, at + 3 * SPAN + width)
 
 
 @inline
 def _alpha(alphas: Floats, path: Path, plane: int, spot: Footprint, transmittance: Lanes) -> Lanes:
-    """The share of `transmittance` that the plane takes."""
+    """The plane's weight: its alpha times `transmittance`, under the cut-offs."""
     start, alpha = plane * path.height * path.width, broadcast(1.0 if plane == path.planes - 1 else 0.0)
     _fetch_ahead(alphas, start + spot.texel, path.width)
     for tap in range(spot.taps):

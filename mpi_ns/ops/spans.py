@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from core_ns.kernels.buffers import scratch
 from core_ns.kernels.launch import count_parts, has_kernels
-from core_ns.kernels.tables import scratch
 from mpi_ns.ops import span_kernels as kernels
 from mpi_ns.ops.planes import RAYS_PER_CHUNK, Planes, blended, median_planes, weigh
 from mpi_ns.ops.span_kernels import COUNTS, ENTRY, SPAN
@@ -60,8 +60,8 @@ def render_window(planes: Planes, residuals: Tensor, window: Window) -> Tensor:
     """
     picture = scratch(planes.alpha.device, 4, window.rows, window.stride)
     if has_kernels(picture):
-        tables = planes.alpha, planes.live, planes.colours, residuals, len(residuals), *residuals.shape[2:]
-        kernels.render(picture[0].numel() // SPAN, *_arguments(planes, window), *tables, picture)
+        tensors = planes.alpha, planes.live, planes.colours, residuals, len(residuals), *residuals.shape[2:]
+        kernels.render(picture[0].numel() // SPAN, *_arguments(planes, window), *tensors, picture)
     else:
         for pixels, places, weights in _samples(planes, window, torch.ones_like(picture[0], dtype=torch.bool)):
             colours = blended(planes.colours, places, weights) + blended(residuals, places, weights)
@@ -109,7 +109,7 @@ def _arguments(planes: Planes, window: Window) -> tuple[object, ...]:
 
 
 def _samples(planes: Planes, window: Window, counts: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """For chunks of the pixels that count: their flat indices, and what `weigh` makes of them."""
+    """For chunks of the pixels that count: their flat indices, and their places and weights on the planes."""
     for pixels in counts.flatten().nonzero()[:, 0].split(RAYS_PER_CHUNK):
         texels = torch.stack([pixels % window.stride, pixels // window.stride * window.row_step], 1) + 0.5
         far_places = (texels + texels.new_tensor(window.corner)) / texels.new_tensor(planes.alpha.shape[:0:-1])

@@ -1,6 +1,6 @@
 """Finds the tiles that are in use, and smooths and updates only those.
 
-A table is [layers, H, W], and `live` is uint8 [layers, H / 8, W / 16].
+`planes` is [layers, H, W], and `live` is uint8 [layers, H / 8, W / 16].
 """
 
 from dataclasses import astuple, dataclass
@@ -72,32 +72,32 @@ def texel_mask(live: Tensor) -> Tensor:
 
 
 def add_smoothing_gradient(
-    table: Tensor, live: Tensor, gradient: Tensor, weight: float, knee: float, l1: float
+    planes: Tensor, live: Tensor, gradient: Tensor, weight: float, knee: float, l1: float
 ) -> None:
     """The gradient of Huber's loss between neighbours, which reaches `weight` at a difference of `knee`, plus `l1`.
 
     A layer's first and last rows are left out, and the end of one row counts as beside the start of the next.
     """
-    if has_kernels(table):
-        _smooth(live.numel(), table, live, gradient, *table.shape[1:], weight, knee, l1)
+    if has_kernels(planes):
+        _smooth(live.numel(), planes, live, gradient, *planes.shape[1:], weight, knee, l1)
         return
-    width, texels = table.shape[2], table.flatten(1, 2)
+    width, texels = planes.shape[2], planes.flatten(1, 2)
     neighbours = torch.stack([texels.roll(shift, 1) for shift in (1, -1, width, -width)])
     pulls = ((texels - neighbours) / knee).clamp(-1, 1).sum(0)
-    gradient[:, 1:-1] += (texel_mask(live) * (weight * pulls + l1).view_as(table))[:, 1:-1]
+    gradient[:, 1:-1] += (texel_mask(live) * (weight * pulls + l1).view_as(planes))[:, 1:-1]
 
 
-def update(table: Tensor, live: Tensor, gradient: Tensor, squares: Tensor, rule: Update) -> None:
+def update(planes: Tensor, live: Tensor, gradient: Tensor, squares: Tensor, rule: Update) -> None:
     """One step of `rule` on the live tiles. Each column of a tile shares one of the `squares` [layers, H / 8, W]."""
-    if has_kernels(table):
-        _update(live.numel(), table, live, gradient, squares, *table.shape[1:], *astuple(rule))
+    if has_kernels(planes):
+        _update(live.numel(), planes, live, gradient, squares, *planes.shape[1:], *astuple(rule))
         return
     mask = texel_mask(live)
     squares.lerp_(gradient.square().unflatten(1, (-1, TILE_HEIGHT)).mean(2), mask[:, ::TILE_HEIGHT] * rule.forgetting)
     rates = (rule.rate / (squares.sqrt() + rule.eps)).repeat_interleave(TILE_HEIGHT, 1)
     steps = (rates * gradient).clamp(-_LONGEST_STEP, _LONGEST_STEP)
-    moved = _stepped_alpha(table, steps).clamp(FAINTEST, DENSEST) if rule.is_alpha else (table - steps).clamp(0, 1)
-    table.copy_(moved.where(mask, table))
+    moved = _stepped_alpha(planes, steps).clamp(FAINTEST, DENSEST) if rule.is_alpha else (planes - steps).clamp(0, 1)
+    planes.copy_(moved.where(mask, planes))
     gradient *= torch.where(mask, rule.momentum, 1.0)
 
 
@@ -135,7 +135,7 @@ def _find_live(work: Work, alpha: Floats, height: int, width: int, live: Bytes) 
 @kernel(lanes=True, grain=512)
 def _smooth(
     work: Work,
-    table: Floats,
+    planes: Floats,
     live: Bytes,
     gradient: Floats,
     height: int,
@@ -151,16 +151,16 @@ def _smooth(
     for row in range(max(top, layer_top + 1), min(top + TILE_HEIGHT, layer_top + height - 1)):
         start = row * width + left
         for at in range(start + work.lane, start + TILE_WIDTH, WIDTH):
-            value, pull = load(table, at, WIDTH), broadcast(0.0)
+            value, pull = load(planes, at, WIDTH), broadcast(0.0)
             for neighbour in (at - 1, at + 1, at - width, at + width):
-                pull += _between(value - load(table, neighbour, WIDTH), -knee, knee)
+                pull += _between(value - load(planes, neighbour, WIDTH), -knee, knee)
             store(gradient, at, WIDTH, load(gradient, at, WIDTH) + pull * (weight / knee) + l1)
 
 
 @kernel(lanes=True, grain=512)
 def _update(
     work: Work,
-    table: Floats,
+    planes: Floats,
     live: Bytes,
     gradient: Floats,
     squares: Floats,
@@ -179,15 +179,15 @@ def _update(
         start, own, total = top * width + column, top // TILE_HEIGHT * width + column, broadcast(0.0)
         for at in range(start, start + TILE_HEIGHT * width, width):
             total += load(gradient, at, WIDTH) * load(gradient, at, WIDTH)
-        # The tiny terms keep both tables out of the denormal range, where arithmetic is many times slower.
+        # The tiny terms keep gradient and squares out of the denormal range, where arithmetic is many times slower.
         square = (1.0 - forgetting) * load(squares, own, WIDTH) + forgetting / f32(TILE_HEIGHT) * total + 1e-30
         store(squares, own, WIDTH, square)
         rates = rate / (root(square) + eps)
         for at in range(start, start + TILE_HEIGHT * width, width):
-            grad, value = load(gradient, at, WIDTH), load(table, at, WIDTH)
+            grad, value = load(gradient, at, WIDTH), load(planes, at, WIDTH)
             step = _between(rates * grad, -_LONGEST_STEP, _LONGEST_STEP)
             if is_alpha:
-                store(table, at, WIDTH, _between(_stepped_alpha(value, step), FAINTEST, DENSEST))
+                store(planes, at, WIDTH, _between(_stepped_alpha(value, step), FAINTEST, DENSEST))
             else:
-                store(table, at, WIDTH, _between(value - step, 0.0, 1.0))
+                store(planes, at, WIDTH, _between(value - step, 0.0, 1.0))
             store(gradient, at, WIDTH, momentum * grad + 1e-15)

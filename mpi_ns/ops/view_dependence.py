@@ -1,4 +1,4 @@
-"""What a colour gains in each direction: the sum of coefficients times basis functions.
+"""The residual colour in each direction: the sum of view-dependent coefficients times basis functions.
 
 A direction is given as a ray's parallax, which is how it differs from the reference camera's ray to the same place.
 """
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from core_ns.kernels.buffers import scratch
 from core_ns.kernels.language import WIDTH, Bytes, Floats, Work, add, add_total, broadcast, f32, inline, load
 from core_ns.kernels.launch import has_kernels, kernel
-from core_ns.kernels.tables import scratch
 from mpi_ns.ops.rules import TILE_HEIGHT, TILE_WIDTH, bounded
 from mpi_ns.ops.tiles import texel_mask
 
@@ -34,9 +34,9 @@ class ViewDependence:
     """[groups, h / 8, w / 16], uint8: the tiles that any ray can reach."""
 
 
-def by_function(table: Tensor) -> Tensor:
+def by_function(channels: Tensor) -> Tensor:
     """[..., C] viewed as [..., functions, CHANNELS]."""
-    return table.unflatten(-1, (table.shape[-1] // CHANNELS, CHANNELS))
+    return channels.unflatten(-1, (channels.shape[-1] // CHANNELS, CHANNELS))
 
 
 def basis_of(view_dependence: ViewDependence, parallax: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ def basis_of(view_dependence: ViewDependence, parallax: Tensor) -> Tensor:
 
 
 def residual_colours(view_dependence: ViewDependence, origin: Origin) -> Tensor:
-    """The colours [groups, 3, h, w] that the live tiles gain in one camera."""
+    """The residual colours [groups, 3, h, w] of the live tiles, as one camera sees them."""
     groups, rows, columns = view_dependence.coefficients.shape[:3]
     if not has_kernels(view_dependence.basis):
         terms = view_dependence.coefficients * _cell_bases(view_dependence, origin)
@@ -116,7 +116,7 @@ def basis_index(parallax_u: float, parallax_v: float, cone: Floats, side: int) -
 
 @inline
 def _tile(tile: int, groups: int, rows: int, columns: int, c: float) -> tuple[int, int, int, float]:
-    """Its group, first row and first column, and how much its depth enlarges a parallax."""
+    """A tile's group, first row and first column, and how much its depth enlarges a parallax."""
     across, down = columns // TILE_WIDTH, rows // TILE_HEIGHT
     group = tile // (across * down)
     gain = 1.0 / (1.0 - c * (1.0 - (f32(group) + 0.5) / f32(groups)))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from core_ns.kernels.tables import as_table
+from core_ns.kernels.buffers import aligned_copy
 from tensorf_ns.ops.grid import Decomposition, GridLayout
 from tensorf_ns.ops.lookup import lookup
 from tensorf_ns.ops.space import Triple
@@ -14,9 +14,9 @@ _START_DEVIATION = {"vm": 0.1, "cp": 0.2}
 
 
 class Factors(nn.Module):
-    """The table keeps its identity through every resize, so optimizers never hold a stale one.
+    """The parameter keeps its identity through every resize, so optimizers never hold a stale one.
 
-    Its gradient is written straight into `table.grad`, and only while an optimizer keeps a buffer there.
+    Its gradient is written straight into `values.grad`, and only while an optimizer keeps a buffer there.
     """
 
     def __init__(self, decomposition: Decomposition, rank: int) -> None:
@@ -24,19 +24,24 @@ class Factors(nn.Module):
         self.layout = GridLayout(decomposition, (2, 2, 2), rank)
         self.table = nn.Parameter(torch.zeros(self.layout.texels, rank))
 
+    @property
+    def values(self) -> nn.Parameter:
+        """All lines and planes [texels, rank], as `layout` orders them. Checkpoints call them `table`."""
+        return self.table
+
     def forward(self, points: Tensor, summed: bool = False, known: Tensor | None = None) -> Tensor:
-        """See `lookup`."""
-        gradient = self.table.grad if self.training and torch.is_grad_enabled() else None
-        return lookup(self.table, self.layout, points, gradient, summed=summed, known=known)
+        """The components [N, C] at `points` [N, 3] of the unit cube, or their sum [N]. See `lookup`."""
+        gradient = self.values.grad if self.training and torch.is_grad_enabled() else None
+        return lookup(self.values, self.layout, points, gradient, summed=summed, known=known)
 
     def layout_of(self, size: tuple[int, ...]) -> GridLayout:
         return GridLayout(self.layout.decomposition, size, self.layout.rank)
 
     def assign(self, size: tuple[int, ...], values: Tensor) -> None:
-        """Takes on another size and its table."""
+        """Takes on another size, and the lines and planes [texels, rank] of that size."""
         self.layout = self.layout_of(size)
-        self.table.grad = None
-        self.table.data = as_table(values, self.table.device)
+        self.values.grad = None
+        self.values.data = aligned_copy(values, self.values.device)
 
     def randomize(self, size: tuple[int, ...]) -> None:
         values = torch.randn(self.layout_of(size).texels, self.layout.rank)
@@ -46,7 +51,7 @@ class Factors(nn.Module):
     def resample(self, size: tuple[int, ...], lower: Triple, upper: Triple) -> None:
         """Stretches the part of the unit cube between two corners over a grid of another size."""
         resampled = []
-        for factor, axes in zip(self.layout.split(self.table), self.layout.factor_axes, strict=True):
+        for factor, axes in zip(self.layout.split(self.values), self.layout.factor_axes, strict=True):
             for dim, axis in enumerate(axes):
                 last = self.layout.size[axis] - 1
                 positions = torch.linspace(lower[axis], upper[axis], size[axis], device=factor.device) * last
@@ -59,7 +64,7 @@ class Factors(nn.Module):
     @torch.no_grad()
     def dense_sums(self, z_range: slice) -> Tensor:
         """The sum of the components at the grid's corners [z, y, x], for a range of z."""
-        x, y, z, *planes = self.layout.split(self.table)
+        x, y, z, *planes = self.layout.split(self.values)
         if not planes:
             return (z[z_range, None] * y) @ x.T
         zy, xz, yx = planes
@@ -69,14 +74,14 @@ class Factors(nn.Module):
 
     def planes(self, component: int) -> list[Tensor]:
         """One component of the three planes [rows, columns]. For CP, the products of each two of its lines."""
-        x, y, z, *planes = (factor[..., component] for factor in self.layout.split(self.table.detach()))
+        x, y, z, *planes = (factor[..., component] for factor in self.layout.split(self.values.detach()))
         return planes or [z.outer(y), x.outer(z), y.outer(x)]
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.layout.size)
 
     def set_extra_state(self, state: Tensor) -> None:
-        """The size was taken in `_load_from_state_dict`, before the table arrived."""
+        """The size was taken in `_load_from_state_dict`, before the values arrived."""
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         size = tuple(state[prefix + "_extra_state"].tolist())

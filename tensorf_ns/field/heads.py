@@ -53,7 +53,7 @@ class HarmonicsHead(Head):
         super().__init__(components, 3 * 9)
 
     def forward(self, components: Tensor, directions: Tensor, rays: Tensor) -> Tensor:
-        """As `MlpHead.forward`."""
+        """Colours [N, 3], from the same arguments as `MlpHead.forward`."""
         coefficients = network(components, [self.first_layer], 0, directions, rays).view(-1, 3, 9)
         return (coefficients * harmonics(directions.detach()).index_select(0, rays)[:, None]).sum(2).sigmoid()
 

@@ -100,19 +100,19 @@ class TensoRFField(Field):
         self.clearances = occupancy.distance_grid(self.occupied_cells())
 
     def march(self, origins: Tensor, directions: Tensor, spans: Tensor, length: float = 1.0) -> Samples:
-        """`ops.march.march` through this field, in steps of `length` times its own."""
+        """The samples that hold matter along the rays, in steps of `length` times the field's own."""
         rule = self.rule
         rule = dataclasses.replace(rule, step=length * rule.step, scale=length * rule.scale)
         density = self.density
-        return march(density.table, density.layout, self.distance_grid, self.space, rule, origins, directions, spans)
+        return march(density.values, density.layout, self.distance_grid, self.space, rule, origins, directions, spans)
 
     def normals(self, points: Tensor, world_points: Tensor) -> Tensor:
         """Unit vectors [N, 3] in the world along which density falls, at the same points in the cube and the world."""
-        grads = sum_grads(self.density.table.detach(), self.density.layout, points)
+        grads = sum_grads(self.density.values.detach(), self.density.layout, points)
         return -torch.nn.functional.normalize(self.space.pull_back(world_points, grads), dim=1)
 
     def broad_normals(self, positions: Tensor) -> Tensor:
-        """`normals` at world positions [N, 3] of a forward-facing space, over a voxel's depth in every direction.
+        """Unit normals [N, 3] at world positions of a forward-facing space, from differences over a voxel's depth.
 
         Its voxels are many times longer than wide, so the plain gradient would be mostly sideways noise.
         """

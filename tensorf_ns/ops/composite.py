@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from core_ns.kernels.buffers import scratch
 from core_ns.kernels.launch import has_kernels
-from core_ns.kernels.tables import scratch
 from tensorf_ns.ops import composite_kernels as kernels
 from tensorf_ns.ops.composite_kernels import CLOSING_DEPTH, LEAST_SHARE
 from tensorf_ns.ops.march import Samples, starts_from_counts

@@ -1,4 +1,4 @@
-"""Where the lines and planes of a factored grid lie in one table of texels."""
+"""Where the lines and planes of a factored grid lie in one tensor of texels."""
 
 import functools
 import itertools
@@ -16,7 +16,7 @@ RANK, TERMS, STARTS = 3, 4, 5
 
 @dataclass(frozen=True)
 class GridLayout:
-    """The shape of a factored grid, whose values are one table [texels, rank]: three lines, then for VM three planes.
+    """The shape of a factored grid, whose factors are one tensor [texels, rank]: three lines, then for VM three planes.
 
     Term m of VM is line m times the plane whose columns run along axis m + 1 and whose rows run along axis m + 2
     (modulo 3). CP has one term, the product of the lines. The first and last texel lie on the unit cube's faces.
@@ -53,9 +53,9 @@ class GridLayout:
     def texels(self) -> int:
         return self.starts[-1]
 
-    def split(self, table: Tensor) -> list[Tensor]:
-        """Views of the factors: lines [size, rank], then planes [rows, columns, rank]."""
-        pieces = table.split([shape.numel() for shape in self.factor_shapes])
+    def split(self, factors: Tensor) -> list[Tensor]:
+        """A view of each factor: lines [size, rank], then planes [rows, columns, rank]."""
+        pieces = factors.split([shape.numel() for shape in self.factor_shapes])
         return [piece.view(*shape, self.rank) for piece, shape in zip(pieces, self.factor_shapes, strict=True)]
 
     def on(self, device: torch.device) -> Tensor:

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from core_ns.kernels.buffers import scratch
 from core_ns.kernels.launch import count_parts, has_kernels
-from core_ns.kernels.tables import scratch
 from tensorf_ns.ops import lookup_kernels as kernels
 from tensorf_ns.ops.grid import GridLayout
 
 
 def lookup(
-    table: Tensor,
+    factors: Tensor,
     layout: GridLayout,
     points: Tensor,
     gradient: Tensor | None = None,
@@ -22,28 +22,28 @@ def lookup(
 ) -> Tensor:
     """The grid's components at each point, or their sum. Points outside the cube read its nearest face.
 
-    Autograd reaches `points` as usual. The table's gradient is added to `gradient` during the backward pass.
+    Autograd reaches `points` as usual. The factors' gradient is added to `gradient` during the backward pass.
 
     Args:
-        table: [texels, rank].
+        factors: [texels, rank].
         points: [N, 3].
-        gradient: [texels, rank], or None where the table is not being trained.
+        gradient: [texels, rank], or None where the factors are not being trained.
         known: The result, if the march has read it already, so that only the backward pass is left.
 
     Returns:
         [N] if `summed`, else [N, components].
     """
-    table = table.detach().requires_grad_(gradient is not None)
-    if has_kernels(table):
-        return _Lookup.apply(table, points.contiguous(), layout, gradient, summed, known)
+    factors = factors.detach().requires_grad_(gradient is not None)
+    if has_kernels(factors):
+        return _Lookup.apply(factors, points.contiguous(), layout, gradient, summed, known)
     if gradient is not None:
-        table.grad = gradient  # autograd accumulates in place
-    components = lookup_definition(table, layout, points)
+        factors.grad = gradient  # autograd accumulates in place
+    components = lookup_definition(factors, layout, points)
     result = components.sum(1) if summed else components
     return result if known is None else known + (result - result.detach())
 
 
-def lookup_definition(table: Tensor, layout: GridLayout, points: Tensor) -> Tensor:
+def lookup_definition(factors: Tensor, layout: GridLayout, points: Tensor) -> Tensor:
     """Linear interpolation of each line times bilinear interpolation of its plane, or for CP the lines' product."""
     last = points.new_tensor(layout.size) - 1
     positions = (points + (points.nan_to_num(0.0).clamp(0, 1) - points).detach()) * last
@@ -56,36 +56,36 @@ def lookup_definition(table: Tensor, layout: GridLayout, points: Tensor) -> Tens
         lower, upper = (interpolate(factor, axes[1:], (*index, corners[:, axes[0]] + step)) for step in (0, 1))
         return torch.lerp(lower, upper, fractions[:, axes[0], None])
 
-    x, y, z, *planes = map(interpolate, layout.split(table), layout.factor_axes)
+    x, y, z, *planes = map(interpolate, layout.split(factors), layout.factor_axes)
     return torch.cat([x, y, z], 1) * torch.cat(planes, 1) if planes else x * y * z
 
 
-def sum_grads(table: Tensor, layout: GridLayout, points: Tensor) -> Tensor:
+def sum_grads(factors: Tensor, layout: GridLayout, points: Tensor) -> Tensor:
     """The gradient [N, 3] of the summed components with respect to each point."""
-    if has_kernels(table):
-        return _grads(table, layout, points.contiguous(), points.new_ones(len(points)), summed=True)
+    if has_kernels(factors):
+        return _grads(factors, layout, points.contiguous(), points.new_ones(len(points)), summed=True)
     with torch.enable_grad():
         points = points.detach().requires_grad_()
-        return torch.autograd.grad(lookup_definition(table, layout, points).sum(), points)[0]
+        return torch.autograd.grad(lookup_definition(factors, layout, points).sum(), points)[0]
 
 
-def _grads(table: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor, summed: bool) -> Tensor:
+def _grads(factors: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor, summed: bool) -> Tensor:
     count, grads = len(points), torch.zeros_like(points)
-    kernels.gather_grads(count, table, layout.on(table.device), points, count, upstream, summed, grads)
+    kernels.gather_grads(count, factors, layout.on(factors.device), points, count, upstream, summed, grads)
     return grads
 
 
 def _scatter(
-    table: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor, summed: bool, gradient: Tensor
+    factors: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor, summed: bool, gradient: Tensor
 ) -> None:
-    count, parts, described = len(points), count_parts(table.device), layout.on(table.device)
+    count, parts, described = len(points), count_parts(factors.device), layout.on(factors.device)
     lines = gradient[: layout.starts[3]]
     own_lines = lines if parts == 1 else lines.new_zeros(parts, *lines.shape)
     if layout.decomposition == "vm":
-        owners = torch.arange(max(layout.size) // kernels.ROWS_PER_BAND + 1, device=table.device) % parts
-        kernels.scatter_planes(count, table, described, points, count, upstream, summed, owners, gradient, own_lines)
+        owners = torch.arange(max(layout.size) // kernels.ROWS_PER_BAND + 1, device=factors.device) % parts
+        kernels.scatter_planes(count, factors, described, points, count, upstream, summed, owners, gradient, own_lines)
     else:
-        kernels.scatter_lines(count, table, described, points, upstream, summed, own_lines)
+        kernels.scatter_lines(count, factors, described, points, upstream, summed, own_lines)
     if parts > 1:
         lines += own_lines.sum(0)
 
@@ -94,31 +94,31 @@ class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        table: Tensor,
+        factors: Tensor,
         points: Tensor,
         layout: GridLayout,
         gradient: Tensor | None,
         summed: bool,
         known: Tensor | None,
     ) -> Tensor:
-        ctx.save_for_backward(table, points)
+        ctx.save_for_backward(factors, points)
         ctx.layout, ctx.gradient, ctx.summed = layout, gradient, summed
         if known is not None:
             return known.view_as(known)
-        count, described = len(points), layout.on(table.device)
+        count, described = len(points), layout.on(factors.device)
         if summed:
-            result = table.new_empty(count)
-            kernels.gather_sums(count, table, described, points, result)
+            result = factors.new_empty(count)
+            kernels.gather_sums(count, factors, described, points, result)
         else:
-            result = scratch(table.device, count, layout.components)
-            kernels.gather(count, table, described, points, count, result)
+            result = scratch(factors.device, count, layout.components)
+            kernels.gather(count, factors, described, points, count, result)
         return result
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        table, points = ctx.saved_tensors
+        factors, points = ctx.saved_tensors
         upstream = upstream.contiguous()
         if ctx.gradient is not None:
-            _scatter(table, ctx.layout, points, upstream, ctx.summed, ctx.gradient)
-        grads = _grads(table, ctx.layout, points, upstream, ctx.summed) if ctx.needs_input_grad[1] else None
+            _scatter(factors, ctx.layout, points, upstream, ctx.summed, ctx.gradient)
+        grads = _grads(factors, ctx.layout, points, upstream, ctx.summed) if ctx.needs_input_grad[1] else None
         return None, grads, None, None, None, None

@@ -36,7 +36,7 @@ class Voxel(NamedTuple):
 
 
 class Site(NamedTuple):
-    """Where one term reads the table. Its line runs along w, its plane's columns along u and its rows along v."""
+    """Where one term reads the factors. Its line runs along w, its plane's columns along u and its rows along v."""
 
     is_plane: bool
     rank: int
@@ -92,19 +92,19 @@ def _site(layout: Ints, voxel: Voxel, term: int) -> Site:
 
 
 @inline
-def _interpolate(table: Floats, start: int, rank: int, channel: int, fraction: float) -> tuple[Lanes, Lanes]:
+def _interpolate(factors: Floats, start: int, rank: int, channel: int, fraction: float) -> tuple[Lanes, Lanes]:
     """The value between two neighbouring texels, and its gradient."""
-    lower = load(table, start + channel, rank - channel)
-    grad = load(table, start + rank + channel, rank - channel) - lower
+    lower = load(factors, start + channel, rank - channel)
+    grad = load(factors, start + rank + channel, rank - channel) - lower
     return lower + grad * fraction, grad
 
 
 @inline
-def _read(table: Floats, site: Site, channel: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+def _read(factors: Floats, site: Site, channel: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """A term's components, and their gradients along w, u and v."""
-    line, line_grad = _interpolate(table, site.line, site.rank, channel, site.w)
-    first, first_grad = _interpolate(table, site.first, site.rank, channel, site.u)
-    second, second_grad = _interpolate(table, site.second, site.rank, channel, site.u if site.is_plane else site.v)
+    line, line_grad = _interpolate(factors, site.line, site.rank, channel, site.w)
+    first, first_grad = _interpolate(factors, site.first, site.rank, channel, site.u)
+    second, second_grad = _interpolate(factors, site.second, site.rank, channel, site.u if site.is_plane else site.v)
     if site.is_plane:
         along_u, along_v = first_grad + (second_grad - first_grad) * site.v, second - first
         plane = first + along_v * site.v
@@ -114,49 +114,49 @@ def _read(table: Floats, site: Site, channel: int) -> tuple[Lanes, Lanes, Lanes,
 
 
 @inline
-def _prefetch_pair(table: Floats, start: int, rank: int) -> None:
+def _prefetch_pair(factors: Floats, start: int, rank: int) -> None:
     for offset in range(0, 2 * rank, _CACHE_LINE):
-        prefetch(table, start + offset)
+        prefetch(factors, start + offset)
 
 
 @inline
-def prefetch_planes(table: Floats, layout: Ints, point: Vector) -> None:
+def prefetch_planes(factors: Floats, layout: Ints, point: Vector) -> None:
     """Starts to fetch the texels around a point. Lines are small enough to stay in the cache."""
     if layout[TERMS] == 3:
         voxel = locate(layout, point)
         for term in range(3):
             site = _site(layout, voxel, term)
-            _prefetch_pair(table, site.first, site.rank)
-            _prefetch_pair(table, site.second, site.rank)
+            _prefetch_pair(factors, site.first, site.rank)
+            _prefetch_pair(factors, site.second, site.rank)
 
 
 @inline
-def sum_at(table: Floats, layout: Ints, point: Vector) -> float:
+def sum_at(factors: Floats, layout: Ints, point: Vector) -> float:
     """The sum of all components at a point."""
     voxel, result = locate(layout, point), broadcast(0.0)
     for term in range(3):
         if term < layout[TERMS]:
             site = _site(layout, voxel, term)
             for channel in range(0, site.rank, WIDTH):
-                result += _read(table, site, channel)[0]
+                result += _read(factors, site, channel)[0]
     return total(result)
 
 
 @kernel()
-def gather_sums(work: Work, table: Floats, layout: Ints, points: Floats, sums: Floats) -> None:
-    sums[work.item] = sum_at(table, layout, read_vector(points, work.item))
+def gather_sums(work: Work, factors: Floats, layout: Ints, points: Floats, sums: Floats) -> None:
+    sums[work.item] = sum_at(factors, layout, read_vector(points, work.item))
 
 
 @kernel(lanes=True, grain=256)
-def gather(work: Work, table: Floats, layout: Ints, points: Floats, count: int, components: Floats) -> None:
+def gather(work: Work, factors: Floats, layout: Ints, points: Floats, count: int, components: Floats) -> None:
     voxel = locate(layout, read_vector(points, work.item))
-    prefetch_planes(table, layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
+    prefetch_planes(factors, layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
     for term in range(3):
         if term < layout[TERMS]:
             site = _site(layout, voxel, term)
             start = (work.item * layout[TERMS] + term) * site.rank
             for channel in range(work.lane, site.rank, WIDTH):
-                store(components, start + channel, site.rank - channel, _read(table, site, channel)[0])
+                store(components, start + channel, site.rank - channel, _read(factors, site, channel)[0])
 
 
 @inline
@@ -166,10 +166,10 @@ def _incoming(upstream: Floats, summed: bool, item: int, start: int, channel: in
 
 @kernel(lanes=True, grain=256)
 def gather_grads(
-    work: Work, table: Floats, layout: Ints, points: Floats, count: int, upstream: Floats, summed: bool, grads: Floats
+    work: Work, factors: Floats, layout: Ints, points: Floats, count: int, upstream: Floats, summed: bool, grads: Floats
 ) -> None:
     voxel = locate(layout, read_vector(points, work.item))
-    prefetch_planes(table, layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
+    prefetch_planes(factors, layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
     along_w = along_u = along_v = broadcast(0.0)
     for term in range(3):
         if term < layout[TERMS]:
@@ -177,7 +177,7 @@ def gather_grads(
             start = (work.item * layout[TERMS] + term) * site.rank
             for channel in range(work.lane, site.rank, WIDTH):
                 incoming = _incoming(upstream, summed, work.item, start, channel, site.rank)
-                _, w_grad, u_grad, v_grad = _read(table, site, channel)
+                _, w_grad, u_grad, v_grad = _read(factors, site, channel)
                 along_w += incoming * w_grad
                 along_u += incoming * u_grad
                 along_v += incoming * v_grad
@@ -202,7 +202,7 @@ def _owns(work: Work, owners: Ints, row: int) -> bool:
 @kernel(lanes=True, grain=0)
 def scatter_planes(
     work: Work,
-    table: Floats,
+    factors: Floats,
     layout: Ints,
     points: Floats,
     count: int,
@@ -220,28 +220,28 @@ def scatter_planes(
         site, soon = _site(layout, voxel, term), _site(layout, coming, term)
         rank = site.rank
         if _owns(work, owners, soon.row):
-            _prefetch_pair(table, soon.first, rank)
-            _prefetch_pair(table, soon.second, rank)
+            _prefetch_pair(factors, soon.first, rank)
+            _prefetch_pair(factors, soon.second, rank)
             _prefetch_pair(gradient, soon.first, rank)
             _prefetch_pair(gradient, soon.second, rank)
         owns_first, owns_second = _owns(work, owners, site.row), _owns(work, owners, site.row + 1)
         if owns_first or owns_second:
             for channel in range(work.lane, rank, WIDTH):
                 incoming = _incoming(upstream, summed, work.item, (work.item * 3 + term) * rank, channel, rank)
-                to_plane = incoming * _interpolate(table, site.line, rank, channel, site.w)[0]
+                to_plane = incoming * _interpolate(factors, site.line, rank, channel, site.w)[0]
                 plane = broadcast(0.0)
                 if owns_first:
-                    plane += _interpolate(table, site.first, rank, channel, site.u)[0] * (1.0 - site.v)
+                    plane += _interpolate(factors, site.first, rank, channel, site.u)[0] * (1.0 - site.v)
                     _deposit(gradient, site.first, rank, channel, site.u, to_plane * (1.0 - site.v))
                 if owns_second:
-                    plane += _interpolate(table, site.second, rank, channel, site.u)[0] * site.v
+                    plane += _interpolate(factors, site.second, rank, channel, site.u)[0] * site.v
                     _deposit(gradient, site.second, rank, channel, site.u, to_plane * site.v)
                 _deposit(line_gradients, own_lines + site.line, rank, channel, site.w, incoming * plane)
 
 
 @kernel(lanes=True, grain=256)
 def scatter_lines(
-    work: Work, table: Floats, layout: Ints, points: Floats, upstream: Floats, summed: bool, line_gradients: Floats
+    work: Work, factors: Floats, layout: Ints, points: Floats, upstream: Floats, summed: bool, line_gradients: Floats
 ) -> None:
     """CP's scatter: each part adds to its own copy of the lines."""
     site = _site(layout, locate(layout, read_vector(points, work.item)), 0)
@@ -249,9 +249,9 @@ def scatter_lines(
     own_lines = work.part * layout[STARTS + 3] * rank
     for channel in range(work.lane, rank, WIDTH):
         incoming = _incoming(upstream, summed, work.item, work.item * rank, channel, rank)
-        line = _interpolate(table, site.line, rank, channel, site.w)[0]
-        first = _interpolate(table, site.first, rank, channel, site.u)[0]
-        second = _interpolate(table, site.second, rank, channel, site.v)[0]
+        line = _interpolate(factors, site.line, rank, channel, site.w)[0]
+        first = _interpolate(factors, site.first, rank, channel, site.u)[0]
+        second = _interpolate(factors, site.second, rank, channel, site.v)[0]
         _deposit(line_gradients, own_lines + site.line, rank, channel, site.w, incoming * first * second)
         _deposit(line_gradients, own_lines + site.first, rank, channel, site.u, incoming * line * second)
         _deposit(line_gradients, own_lines + site.second, rank, channel, site.v, incoming * line * first)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from core_ns.kernels.buffers import scratch
 from core_ns.kernels.launch import has_kernels
-from core_ns.kernels.tables import scratch
 from tensorf_ns.ops import march_kernels as kernels
 from tensorf_ns.ops.grid import GridLayout
 from tensorf_ns.ops.lookup import lookup_definition
@@ -57,7 +57,7 @@ def starts_from_counts(counts: Tensor) -> Tensor:
 
 @torch.no_grad()
 def march(
-    table: Tensor,
+    factors: Tensor,
     layout: GridLayout,
     distance_grid: Tensor,
     space: Space,
@@ -69,22 +69,22 @@ def march(
     """Samples each ray at even steps of the grid, jumping over empty cells, until it is opaque or leaves the grid.
 
     Args:
-        table: The density factors.
-        clearances: [z, y, x] uint8, each cell's distance in cells to the nearest occupied one.
+        factors: [texels, rank], of the density.
+        distance_grid: [z, y, x] uint8, each cell's distance in cells to the nearest occupied one.
         origins, directions: [R, 3], in the world.
         spans: [R, 3]: near, far, and the fraction of a step after which the first sample lies.
     """
-    if not has_kernels(table):
-        return march_definition(table, layout, distance_grid, space, rule, origins, directions, spans)
-    count, device = len(origins), table.device
-    scene = table, layout.on(device), distance_grid, space.on(device), _as_tensor(rule, device)
+    if not has_kernels(factors):
+        return march_definition(factors, layout, distance_grid, space, rule, origins, directions, spans)
+    count, device = len(origins), factors.device
+    scene = factors, layout.on(device), distance_grid, space.on(device), _as_tensor(rule, device)
     rays = origins.contiguous(), directions.contiguous(), spans.contiguous()
     slots = scratch(device, 2, count, kernels.SLOTS)
     counts = torch.empty(count, dtype=torch.int64, device=device)
     kernels.trace(count, *scene, *rays, *slots, counts)
     starts = starts_from_counts(counts)
     total = int(starts[-1])
-    distances, features, points = table.new_empty(total), table.new_empty(total), table.new_empty(total, 3)
+    distances, features, points = factors.new_empty(total), factors.new_empty(total), factors.new_empty(total, 3)
     owners = counts.new_empty(total)
     kernels.pack(count if total else 0, *scene, *rays, *slots, starts, distances, features, points, owners)
     return Samples(starts, owners, distances, points, features)
@@ -117,7 +117,7 @@ def clip_to_grid(space: Space, origins: Tensor, directions: Tensor, near: Tensor
 
 
 def march_definition(
-    table: Tensor,
+    factors: Tensor,
     layout: GridLayout,
     distance_grid: Tensor,
     space: Space,
@@ -161,7 +161,7 @@ def march_definition(
         i, j, k = (torch.minimum(points.nan_to_num(0.0).clamp(0, 1) * last, last - 1).long() // CELL).unbind(-1)
         is_read = (distance_grid[k, j, i] == 0) & (distances < far[rays, None])
         features = torch.full_like(distances, -math.inf)
-        features[is_read] = lookup_definition(table, layout, points[is_read]).sum(1)
+        features[is_read] = lookup_definition(factors, layout, points[is_read]).sum(1)
         depths = rule.optical_depth(features) * (features > rule.least_feature)
         kept = (features > rule.least_feature) & (depth[:, None] + depths.cumsum(1) - depths < OPAQUE_DEPTH)
         found.append((rays[:, None].expand_as(kept)[kept], distances[kept], points[kept], features[kept]))
@@ -182,7 +182,7 @@ def backdrop_samples(
 
 
 def pack_samples(groups: Sequence[tuple[Tensor, Tensor, Tensor, Tensor]], count: int) -> tuple[Samples, Tensor]:
-    """Merges groups of rays, distances, points and features, nearest group first. Also gives the order it took."""
+    """Merges groups of rays, distances, points and features, nearest group first. The permutation comes back too."""
     rays, *columns = (torch.cat(column) for column in zip(*groups, strict=True))
     rays, order = rays.sort(stable=True)
     starts = starts_from_counts(rays.bincount(minlength=count))

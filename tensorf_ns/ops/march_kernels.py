@@ -61,7 +61,7 @@ def _keep_positive(value: float, grad: float, near: float, far: float) -> tuple[
 
 @inline
 def _clip(space: Floats, ray: Ray, near: float, far: float) -> tuple[float, float]:
-    """The part of a ray that the grid covers. The box and NDC are ratios of linear functions of distance."""
+    """The distances between which the grid covers a ray. The box and NDC are ratios of linear functions of distance."""
     if ray.kind != CONTRACT:
         divisor, divisor_grad = (ray.origin[2], ray.direction[2]) if ray.kind == NDC else (1.0, 0.0)
         for axis in range(3):
@@ -149,7 +149,7 @@ def _steps_to_leave(run: Run, axis: int, cell: float, free_cells: float) -> floa
 
 @inline
 def _trace(
-    table: Floats,
+    factors: Floats,
     layout: Ints,
     distance_grid: Bytes,
     space: Floats,
@@ -188,7 +188,7 @@ def _trace(
                 steps = max(steps, round_down(leave)) + 1.0
                 continue
             (x, y, z), (dx, dy, dz) = run.start, run.step
-            feature = sum_at(table, layout, ((x + steps * dx) * nx, (y + steps * dy) * ny, (z + steps * dz) * nz))
+            feature = sum_at(factors, layout, ((x + steps * dx) * nx, (y + steps * dy) * ny, (z + steps * dz) * nz))
             if feature > rule[LEAST_FEATURE]:
                 if count < room:
                     distances[first + count], features[first + count] = _distance_after(run, steps), feature
@@ -207,7 +207,7 @@ def _trace(
 @kernel(grain=32)
 def trace(
     work: Work,
-    table: Floats,
+    factors: Floats,
     layout: Ints,
     distance_grid: Bytes,
     space: Floats,
@@ -221,14 +221,14 @@ def trace(
 ) -> None:
     ray, span = canonical_ray(space, origins, directions, work.item), read_vector(spans, work.item)
     counts[work.item] = _trace(
-        table, layout, distance_grid, space, rule, ray, span, slot_distances, slot_features, work.item * SLOTS, SLOTS
+        factors, layout, distance_grid, space, rule, ray, span, slot_distances, slot_features, work.item * SLOTS, SLOTS
     )
 
 
 @kernel(grain=32)
 def pack(
     work: Work,
-    table: Floats,
+    factors: Floats,
     layout: Ints,
     distance_grid: Bytes,
     space: Floats,
@@ -252,7 +252,7 @@ def pack(
         distances[first + slot] = slot_distances[source]
         features[first + slot] = slot_features[source] if slot < SLOTS else rule[LEAST_FEATURE]
     if count > SLOTS:
-        _trace(table, layout, distance_grid, space, rule, ray, span, distances, features, first, count)
+        _trace(factors, layout, distance_grid, space, rule, ray, span, distances, features, first, count)
     for sample in range(first, first + count):
         points[3 * sample], points[3 * sample + 1], points[3 * sample + 2] = warp(space, ray, distances[sample])[0]
         rays[sample] = work.item

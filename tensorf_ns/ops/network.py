@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from core_ns.kernels.buffers import scratch
 from core_ns.kernels.launch import backend_for, count_parts
-from core_ns.kernels.tables import scratch
 from tensorf_ns.ops import network_kernels as kernels
 
 Layer = tuple[Tensor, Tensor]
@@ -54,7 +54,7 @@ def _aligned(count: int) -> int:
 
 @functools.lru_cache(maxsize=8)
 def _plan(shapes: tuple[torch.Size, ...], octaves: int, view_width: int) -> tuple[Tensor, int]:
-    """The table that the kernels read, and the width of one sample's activations."""
+    """The layers' sizes and places as the kernels read them, and the width of one sample's activations."""
     described: list[int] = []
     start = column = 0
     for index, (outputs, inputs) in enumerate(shapes):

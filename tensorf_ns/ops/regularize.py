@@ -19,24 +19,24 @@ from tensorf_ns.ops.grid import RANK, STARTS, GridLayout
 
 
 @torch.no_grad()
-def add_penalty_gradient(table: Tensor, layout: GridLayout, gradient: Tensor, l1: float, tv: float) -> None:
+def add_penalty_gradient(factors: Tensor, layout: GridLayout, gradient: Tensor, l1: float, tv: float) -> None:
     """Adds the gradient of l1 * sum |value| + tv * sum (value - neighbour)^2, both divided by the number of values.
 
     Only texels that have a gradient already get it, so that the optimizer can go on skipping the others.
     """
-    l1, tv = l1 / table.numel(), tv / table.numel()
-    if has_kernels(table):
-        _add_penalties(len(table), table, layout.on(table.device), l1, tv, gradient)
+    l1, tv = l1 / factors.numel(), tv / factors.numel()
+    if has_kernels(factors):
+        _add_penalties(len(factors), factors, layout.on(factors.device), l1, tv, gradient)
         return
     with torch.enable_grad():
-        values = table.detach().requires_grad_()
+        values = factors.detach().requires_grad_()
         steps = (factor.diff(dim=axis) for factor in layout.split(values) for axis in range(factor.ndim - 1))
         penalty = l1 * values.abs().sum() + tv * sum(step.square().sum() for step in steps)
     gradient += torch.autograd.grad(penalty, values)[0] * (gradient != 0)
 
 
 @kernel(lanes=True, grain=1024)
-def _add_penalties(work: Work, table: Floats, layout: Ints, l1: float, tv: float, gradient: Floats) -> None:
+def _add_penalties(work: Work, factors: Floats, layout: Ints, l1: float, tv: float, gradient: Floats) -> None:
     rank, texel = layout[RANK], work.item
     if not any_nonzero(load(gradient, texel * rank + min(work.lane, rank - 1), rank)):
         return
@@ -51,8 +51,8 @@ def _add_penalties(work: Work, table: Floats, layout: Ints, l1: float, tv: float
     up, down = texel - (width if texel - width >= first else 0), texel + (width if texel + width < end else 0)
     for channel in range(work.lane, rank, WIDTH):
         count = rank - channel
-        value = load(table, texel * rank + channel, count)
-        around = load(table, left * rank + channel, count) + load(table, right * rank + channel, count)
-        around += load(table, up * rank + channel, count) + load(table, down * rank + channel, count)
+        value = load(factors, texel * rank + channel, count)
+        around = load(factors, left * rank + channel, count) + load(factors, right * rank + channel, count)
+        around += load(factors, up * rank + channel, count) + load(factors, down * rank + channel, count)
         grad = (4.0 * value - around) * (2.0 * tv) + where_positive(value, broadcast(l1), broadcast(-l1))
         store(gradient, texel * rank + channel, count, load(gradient, texel * rank + channel, count) + grad)

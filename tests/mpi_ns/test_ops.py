@@ -102,7 +102,7 @@ def test_the_gradient_is_the_same_on_any_number_of_threads():
     torch.testing.assert_close(results[0], results[1], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("gradients", [3, 4])
+@pytest.mark.parametrize("grads", [3, 4])
 def test_residual_colours_and_their_gradient(grads):
     def compute():
         view_dependence = some_view_dependence(16)

@@ -14,14 +14,14 @@ LAYOUTS = [
 each_layout = pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 
 
-def table_for(layout):
+def factors_for(layout):
     return torch.randn(layout.texels, layout.rank) / 2
 
 
 def look_up_and_back(layout, points, summed):
-    table = table_for(layout)
-    gradient, points = torch.ones_like(table), points.requires_grad_()
-    values = lookup(table, layout, points, gradient, summed=summed)
+    factors = factors_for(layout)
+    gradient, points = torch.ones_like(factors), points.requires_grad_()
+    values = lookup(factors, layout, points, gradient, summed=summed)
     values.backward(torch.randn_like(values))
     return values, gradient, points.grad
 
@@ -36,15 +36,15 @@ def test_forward_and_backward(layout, summed, count):
 @each_layout
 def test_equals_trilinear_reading_of_the_dense_tensor(layout):
     def compute():
-        table, points = table_for(layout), torch.rand(10, 3)
-        x, y, z, *planes = layout.split(table)
+        factors, points = factors_for(layout), torch.rand(10, 3)
+        x, y, z, *planes = layout.split(factors)
         if planes:
             terms = zip(("xr,zyr", "yr,xzr", "zr,yxr"), (x, y, z), planes, strict=True)
             dense = torch.cat([torch.einsum(f"{axes}->rzyx", line, plane) for axes, line, plane in terms])
         else:
             dense = torch.einsum("xr,yr,zr->rzyx", x, y, z)
         expected = torch.nn.functional.grid_sample(dense[None], points.view(1, 1, 1, -1, 3) * 2 - 1, align_corners=True)
-        return lookup(table, layout, points), expected.view(-1, 10).T
+        return lookup(factors, layout, points), expected.view(-1, 10).T
 
     torch.testing.assert_close(*run_on(FUSED, compute), rtol=1e-4, atol=1e-5)
 
@@ -52,20 +52,20 @@ def test_equals_trilinear_reading_of_the_dense_tensor(layout):
 @each_layout
 def test_wild_coordinates_read_the_nearest_face(layout):
     def compute():
-        table = table_for(layout)
+        factors = factors_for(layout)
         wild = torch.tensor([[torch.nan, torch.inf, -torch.inf], [1e30, -1e30, 1.5]])
-        gradient = torch.zeros_like(table)
-        values = lookup(table, layout, wild, gradient)
+        gradient = torch.zeros_like(factors)
+        values = lookup(factors, layout, wild, gradient)
         values.sum().backward()
         assert gradient.isfinite().all()
-        return values, lookup(table, layout, torch.tensor([[0.0, 1, 0], [1, 0, 1]]))
+        return values, lookup(factors, layout, torch.tensor([[0.0, 1, 0], [1, 0, 1]]))
 
     torch.testing.assert_close(*run_on(FUSED, compute))
 
 
 @each_layout
 def test_grads_of_the_sum(layout):
-    assert_matches_definition(lambda: sum_grads(table_for(layout), layout, torch.rand(8, 3)), 3e-4)
+    assert_matches_definition(lambda: sum_grads(factors_for(layout), layout, torch.rand(8, 3)), 3e-4)
 
 
 @pytest.mark.skipif(FUSED != "cpu", reason="threads are a matter of the CPU")
@@ -87,10 +87,10 @@ def test_any_number_of_threads_gives_the_same_gradient_every_time(layout, thread
 @each_layout
 def test_penalties_reach_only_touched_texels(layout):
     def compute():
-        table = table_for(layout)
-        gradient = torch.randn_like(table) * (torch.rand(len(table), 1) < 0.5)
+        factors = factors_for(layout)
+        gradient = torch.randn_like(factors) * (torch.rand(len(factors), 1) < 0.5)
         before = gradient.clone()
-        add_penalty_gradient(table, layout, gradient, l1=0.3 * table.numel(), tv=0.7 * table.numel())
+        add_penalty_gradient(factors, layout, gradient, l1=0.3 * factors.numel(), tv=0.7 * factors.numel())
         assert torch.equal(gradient != before, before != 0)
         return gradient
 
