@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nerfstudio.cameras.cameras import CAMERA_MODEL_TO_TYPE, CameraType
+import torch
+from nerfstudio.cameras.cameras import CAMERA_MODEL_TO_TYPE, Cameras, CameraType
 
+from core_ns.cameras.poses import Array, NotFiniteError
 from core_ns.capture.images import Size
 
 DISTORTION_KEYS = ("k1", "k2", "k3", "k4", "p1", "p2")
@@ -25,11 +27,26 @@ class Lens:
     cy: float
     distortion: tuple[float, ...] = (0.0,) * 6
     camera_type: CameraType = CameraType.PERSPECTIVE
+    source: dict[str, Any] | None = field(default=None, compare=False)
+    """The photo's own lens, if it must be resampled to this one. See `colmap_lenses.source_places`."""
+
+    @property
+    def is_perspective(self) -> bool:
+        return self.camera_type is CameraType.PERSPECTIVE
 
     def resized(self, size: Size) -> "Lens":
         """The same lens on an image of another size."""
         across, down = size[0] / self.size[0], size[1] / self.size[1]
         return replace(self, size=size, fx=self.fx * across, fy=self.fy * down, cx=self.cx * across, cy=self.cy * down)
+
+
+def make_cameras(poses: Array, lenses: list[Lens]) -> Cameras:
+    """nerfstudio's cameras for `poses` [N, 3, 4]."""
+    fx, fy, cx, cy = torch.tensor([[[lens.fx], [lens.fy], [lens.cx], [lens.cy]] for lens in lenses]).float().unbind(1)
+    width, height = torch.tensor([lens.size for lens in lenses])[..., None].unbind(1)
+    distortion = torch.tensor([lens.distortion for lens in lenses])
+    types = [lens.camera_type for lens in lenses]
+    return Cameras(torch.from_numpy(poses).float(), fx, fy, cx, cy, width, height, distortion, types, metadata={})
 
 
 def parse_lens(keys: Mapping[str, Any], default_size: Size) -> Lens:
@@ -52,13 +69,15 @@ def parse_lens(keys: Mapping[str, Any], default_size: Size) -> Lens:
     if len(distortion) != len(DISTORTION_KEYS):
         raise ValueError(f"distortion_params must hold {', '.join(DISTORTION_KEYS)}")
     if not all(map(math.isfinite, (cx, cy, *distortion))):
-        raise ValueError("its principal point or distortion is not a finite number")
+        raise NotFiniteError("its principal point or distortion is not a finite number")
     return Lens((width, height), fx, fy, cx, cy, distortion, camera_type)
 
 
 def require_focal_lengths(fx: float, fy: float) -> None:
     """Raises ValueError unless both are positive and finite."""
-    if not (0 < fx < math.inf and 0 < fy < math.inf):
+    if not (math.isfinite(fx) and math.isfinite(fy)):
+        raise NotFiniteError("its focal length is not a finite number")
+    if not (fx > 0 and fy > 0):
         raise ValueError(f"its focal length is {fx:g} by {fy:g}")
 
 
@@ -83,6 +102,6 @@ def _focal_length(keys: Mapping[str, Any], axis: str, pixels: int) -> float | No
         angle = float(keys[f"camera_angle_{axis}"])
     else:
         return None
-    if not 0 < angle < math.pi:
+    if angle <= 0 or angle >= math.pi:
         raise ValueError(f"its field of view is {angle:g} radians, which is not between 0 and pi")
     return pixels / 2 / math.tan(angle / 2)

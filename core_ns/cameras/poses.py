@@ -9,6 +9,10 @@ STRAY_DISTANCE = 30
 """A stray lies this many times farther from the middle than four fifths of its kind."""
 
 
+class NotFiniteError(ValueError):
+    """A camera holds NaN or infinity, which is how solvers mark a view that they failed on."""
+
+
 def clean_pose(matrix: ArrayLike) -> Array:
     """The camera-to-world matrix as [3, 4] with an exact rotation. Raises ValueError if it is no pose."""
     pose = np.array(matrix, dtype=np.float64)
@@ -17,7 +21,7 @@ def clean_pose(matrix: ArrayLike) -> Array:
     if pose.shape not in ((3, 4), (4, 4)):
         raise ValueError(f"its pose has shape {pose.shape}, not 4x4 or 3x4")
     if not np.isfinite(pose).all():
-        raise ValueError("its pose holds NaN or infinity")
+        raise NotFiniteError("its pose holds NaN or infinity")
     if np.abs(pose[3:, :3]).sum() > 1e-4:
         raise ValueError("the last row of its pose is not 0 0 0 1, as if the matrix were transposed")
     left, stretch, right = np.linalg.svd(pose[:3, :3])

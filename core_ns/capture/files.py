@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from core_ns.errors import UserError
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
+COMMON_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
+IMAGE_SUFFIXES = (*COMMON_SUFFIXES, ".avif", ".heic", ".heif")
 REDUCED_FOLDER = re.compile(r"(.+)_([1-9]\d*)")
 
 # What the readers of JSON, images, arrays and COLMAP models raise on a damaged file.
@@ -27,12 +28,17 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise UserError(f"{path} cannot be read as {what}: {cause}") from None
 
 
-def list_images(folder: Path) -> list[Path]:
+def list_images(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """The images in `folder` by name, without the hidden files that operating systems leave there."""
     return sorted(
-        (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")),
+        (path for path in folder.iterdir() if path.suffix.lower() in suffixes and not path.name.startswith(".")),
         key=lambda path: path.name,
     )
+
+
+def natural_key(path: Path) -> list[str | int]:
+    """Sorts 2.jpg before 10.jpg, and ignores case, as file managers do."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path).casefold()))]
 
 
 def reduction_of(folder: Path) -> int:
@@ -49,8 +55,10 @@ def _fold(name: str) -> str:
 class FileFinder:
     """Resolves paths as they were written on any system. Each folder is listed once, so a lookup takes fixed time."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, mend: bool = True) -> None:
         self.root = root
+        self.suffixes = IMAGE_SUFFIXES if mend else COMMON_SUFFIXES
+        self._stale: tuple[Path, int] | None = None
         self._entries: dict[Path, dict[str, Path]] = {}
         self._reduced: dict[Path, dict[str, list[Path]]] = {}
 
@@ -58,12 +66,28 @@ class FileFinder:
         """The file that `written` means, or None."""
         path = PurePosixPath(written.replace("\\", "/"))
         if not (path.is_absolute() or re.match(r"[A-Za-z]:/", str(path))):
-            return self._find_below(self.root, path.parts)
+            return self._find_below(self.root, path.parts) or self._find_stale(path.parts)
         if Path(path).is_file():
             return Path(path)
         # The capture was moved since the path was written: its end still holds.
         tails = (self._find_below(self.root, path.parts[start:]) for start in range(1, len(path.parts)))
         return next(filter(None, tails), None)
+
+    def rebase(self, written: list[str]) -> None:
+        """If none of `written` is found, takes them as relative to where a converter ran, or to `images`."""
+        if not written or any(map(self.find, written)):
+            return
+        root, depth = self.root, len(PurePosixPath(written[0].replace("\\", "/")).parts)
+        options = [(root, count) for count in range(1, depth)]
+        options += [(folder, 0) for folder in (*self.folders(root, "images"), root.absolute().parent)]
+        for self._stale in options:
+            if any(map(self.find, written)):
+                return
+        self._stale = None
+
+    def _find_stale(self, parts: tuple[str, ...]) -> Path | None:
+        """`_stale` is the folder to start from, and how many leading parts to drop."""
+        return self._find_below(self._stale[0], parts[self._stale[1] :]) if self._stale else None
 
     def folders(self, parent: Path, name: str) -> Iterator[Path]:
         """The folder `name`, then its reduced copies (`name_2`, `name_4`, ...) from the largest images down."""
@@ -83,8 +107,8 @@ class FileFinder:
         name, entries = parts[0], self._list(folder)
         stem, suffix = os.path.splitext(name)
         # Reduced copies and masks are often PNG files where the photos are JPEG.
-        stems = (name, stem) if suffix.lower() in IMAGE_SUFFIXES else (name,)
-        for candidate in (name, *(stem + suffix for stem in stems for suffix in IMAGE_SUFFIXES)):
+        stems = (name, stem) if suffix.lower() in self.suffixes else (name,)
+        for candidate in (name, *(stem + suffix for stem in stems for suffix in self.suffixes)):
             path = entries.get(candidate) or entries.get(_fold(candidate))
             if path and path.is_file():
                 return path

@@ -5,17 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
 
-from core_ns.cameras.lens import Lens
+from core_ns.cameras.lens import make_cameras
 from core_ns.cameras.poses import Array, find_strays
 from core_ns.cameras.rig import Rig
 from core_ns.capture.images import has_transparency
 from core_ns.capture.split import assign_splits, select_split
-from core_ns.capture.views import MIN_VIEWS, Capture, View
+from core_ns.capture.views import MIN_VIEWS, MIRROR, Capture, View
 from core_ns.errors import UserError
 from core_ns.space.frame import Frame, choose_frame
 
@@ -31,15 +30,6 @@ class CaptureOutputs(DataparserOutputs):
         return super().transform_poses_to_original_space(poses.double(), camera_convention)
 
 
-def make_cameras(poses: Array, lenses: list[Lens]) -> Cameras:
-    """nerfstudio's cameras for `poses` [N, 3, 4]."""
-    fx, fy, cx, cy = torch.tensor([[[lens.fx], [lens.fy], [lens.cx], [lens.cy]] for lens in lenses]).float().unbind(1)
-    width, height = torch.tensor([lens.size for lens in lenses])[..., None].unbind(1)
-    distortion = torch.tensor([lens.distortion for lens in lenses])
-    types = [lens.camera_type for lens in lenses]
-    return Cameras(torch.from_numpy(poses).float(), fx, fy, cx, cy, width, height, distortion, types, metadata={})
-
-
 class PreparedCapture:
     """A capture with its split and frame decided. A saved run passes the `stored_frame` that it was trained in."""
 
@@ -48,8 +38,10 @@ class PreparedCapture:
     ) -> None:
         self.capture = capture
         views = assign_splits(capture.views, eval_interval, train_on_all)
+        # Faulty views and strays go after the split, so that they do not change which others are held out.
+        self.faulty = [view for view in views if view.fault]
+        views = [view for view in views if not view.fault]
         _require_enough_views(capture, views)
-        # Strays go after the split, so that one bad pose does not change which other views are held out.
         is_stray = find_strays(_poses(views)[:, :, 3])
         self.strays = [view for view, stray in zip(views, is_stray, strict=True) if stray]
         self.views = [view for view, stray in zip(views, is_stray, strict=True) if not stray]
@@ -76,7 +68,7 @@ class PreparedCapture:
             lines.append(f"Skipped {len(capture.missing)} listed frame(s) with no file, such as {capture.missing[0]}")
         if self.strays:
             lines.append(f"Skipped {len(self.strays)} camera(s) far from all others, such as {self.strays[0].image}")
-        return lines
+        return lines + capture.notes + _describe_faults(self.faulty)
 
     def outputs(self, split: str) -> CaptureOutputs:
         """The outputs for "train", "val" or "test"."""
@@ -89,12 +81,17 @@ class PreparedCapture:
             "depth_filenames": [view.depth for view in views] if any(view.depth for view in views) else None,
             "depth_unit_scale_factor": self.capture.depth_unit,
         }
+        if any(view.mask_is_inverted for view in views):
+            metadata["inverted_masks"] = [view.mask_is_inverted for view in views]
+        if any(view.lens.source for view in views):
+            metadata["source_lenses"] = [view.lens.source for view in views]
         if (bounds := _bounds(views)) is not None:
             metadata["depth_bounds"] = torch.from_numpy(self.frame.scale * bounds).float()
         if self.points:
             metadata["points3D_xyz"] = torch.from_numpy(self.frame.map_points(self.points.positions)).float()
             metadata["points3D_rgb"] = torch.from_numpy(self.points.colors)
         masks: list[Any] = [view.mask for view in views]
+        transform = self.frame.transform * [*MIRROR, 1] if self.capture.is_mirrored else self.frame.transform
         return CaptureOutputs(
             image_filenames=[view.image for view in views],
             cameras=cameras,
@@ -102,7 +99,7 @@ class PreparedCapture:
             scene_box=SceneBox(aabb=torch.tensor([[-1.0] * 3, [1.0] * 3])),
             mask_filenames=masks if any(masks) else None,
             metadata=metadata,
-            dataparser_transform=torch.from_numpy(self.frame.transform),
+            dataparser_transform=torch.from_numpy(transform),
             dataparser_scale=self.frame.scale,
         )
 
@@ -115,6 +112,17 @@ def _bounds(views: list[View]) -> Array | None:
     return np.array([view.bounds for view in views]) if all(view.bounds for view in views) else None
 
 
+def _describe_faults(views: list[View]) -> list[str]:
+    """A line for each fault, with the names of the views that have it."""
+    names: dict[str, list[str]] = {}
+    for view in views:
+        if view.fault:
+            names.setdefault(view.fault, []).append(view.image.name)
+    return [
+        f"Left out {len(found)} view(s), each because {fault}: {', '.join(found)}" for fault, found in names.items()
+    ]
+
+
 def _require_enough_views(capture: Capture, views: list[View]) -> None:
     count = sum("train" in view.splits for view in views)
     if count >= MIN_VIEWS:
@@ -122,6 +130,8 @@ def _require_enough_views(capture: Capture, views: list[View]) -> None:
     message = f"{capture.source} gives too few views: {count} to train on, where at least {MIN_VIEWS} are needed."
     if capture.missing:
         message += f" {len(capture.missing)} listed image(s) have no file, such as {capture.missing[0]}."
+    if faulty := next((view for view in capture.views if view.fault), None):
+        message += f" Others were left out, such as {faulty.image} because {faulty.fault}."
     if len(views) >= MIN_VIEWS:
         message += " To hold none out, end the command with: auto-data --train-on-all True"
     raise UserError(message)

@@ -1,22 +1,24 @@
 """A capture as every reader returns it: checked, in the input's frame and in double precision."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from core_ns.cameras.lens import Lens, parse_lens
-from core_ns.cameras.poses import Array, clean_pose, find_strays
-from core_ns.capture.images import Size, read_size, require_same_shape
+from core_ns.cameras.lens import Lens
+from core_ns.cameras.poses import Array, find_strays
+from core_ns.capture.images import Picture
 from core_ns.errors import UserError
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 MIN_VIEWS = 3
+MIRROR = (-1, 1, 1)
+"""Takes a left-handed world to a right-handed one, and back."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class View:
     depth: Path | None = None
     bounds: tuple[float, float] | None = None
     """The depths of the nearest and the farthest content."""
+    mask_is_inverted: bool = False
+    """Whether the mask is white where pixels are to be left out, as instant-ngp's are."""
+    picture: Picture | None = None
+    """Which picture of the file the pose and the lens describe. None in a capture that is taken as written."""
+    displayed_lens: Lens | None = None
+    """The lens, should the camera prove to be for the displayed picture. None where that is not in doubt."""
+    fault: str | None = None
+    """Why the view is left out. It stays in the list until the split is made."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +76,14 @@ class Capture:
     depth_unit: float = 1e-3
     """The length, in the input's units, of one level of a depth file."""
     fisheye_crop_radius: float | None = None
+    notes: list[str] = field(default_factory=list)
+    """A line for the user on each thing that was mended or not understood."""
+    is_upright: bool = False
+    """Whether the file says that z is up, however the camera was held."""
+    is_mirrored: bool = False
+    """Whether the input's world is left-handed. The poses and points here are then the input's times `MIRROR`."""
+    other_pairing: list[View] | None = None
+    """The views if poses belong to images in the order of their numbers, where that is not the order of names."""
 
 
 @contextmanager
@@ -78,23 +96,3 @@ def describing(image: Path, source: Path | None = None) -> Iterator[None]:
         raise UserError(f"{camera} cannot be used: {error}.") from None
     except KeyError as error:
         raise UserError(f"{camera} has no {error.args[0]}.") from None
-
-
-def make_view(
-    source: Path,
-    image: Path,
-    pose: ArrayLike,
-    lens_keys: Mapping[str, Any],
-    size: Size,
-    *,
-    default_size: Size | None = None,
-    mask: Path | None = None,
-    **details: Any,
-) -> View:
-    """Checks one camera against its image of `size`. `default_size` stands in where the keys give no size."""
-    with describing(image, source):
-        lens, checked_pose = parse_lens(lens_keys, default_size or size), clean_pose(pose)
-    require_same_shape(image, size, lens.size, f"its camera in {source.name}")
-    if mask is not None:
-        require_same_shape(mask, read_size(mask), size, "its photo")
-    return View(image, checked_pose, lens.resized(size), mask=mask, **details)

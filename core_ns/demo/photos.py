@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from core_ns.cameras.lens import Lens
+from core_ns.cameras.lens import Lens, make_cameras
 from core_ns.cameras.rig import rays_through
-from core_ns.capture.outputs import make_cameras
 from core_ns.demo.scene import DemoScene
 from core_ns.demo.shapes import Array
 

@@ -1,42 +1,52 @@
 """Reads a COLMAP model.
 
-Binary files go to nerfstudio's readers. Its text readers cut a name at its first space and stop at a byte-order mark.
+pycolmap knows the camera models, but its reader of files is not safe for ones that users bring. It drops every second
+image of a text file without blank lines, refuses all for one NaN, and fills the memory on a truncated binary file.
 """
 
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from nerfstudio.data.utils import colmap_parsing_utils as colmap
-from nerfstudio.process_data.colmap_utils import parse_colmap_camera_params
 
+from core_ns.cameras.colmap_lenses import FITTED_MODELS, model_names, parameter_names
 from core_ns.cameras.poses import Array
 from core_ns.capture.files import FileFinder, reading
-from core_ns.capture.images import read_size
-from core_ns.capture.views import Capture, SparsePoints, describing, make_view
+from core_ns.capture.readers.maker import ViewMaker
+from core_ns.capture.views import Capture, SparsePoints, describing
 from core_ns.errors import UserError
 
 MODEL_FOLDERS = ("sparse/0", "colmap/sparse/0", "sparse", "colmap/sparse")
+_LENS_KEYS = {"f": "fl_x", "fx": "fl_x", "fy": "fl_y", "k": "k1"}
 
 
-def find_model(folder: Path) -> Path | None:
-    """The cameras file of the model below `folder`."""
-    paths = (folder / model / f"cameras{suffix}" for model in MODEL_FOLDERS for suffix in (".bin", ".txt"))
-    return next((path for path in paths if path.is_file()), None)
+def find_models(folder: Path, numbered: bool = True) -> list[Path]:
+    """The cameras file of each model below `folder`. Without `numbered`, only those in the usual places."""
+    models = [folder / model for model in MODEL_FOLDERS]
+    if numbered:
+        models += sorted([*folder.glob("sparse/[1-9]*"), *folder.glob("colmap/sparse/[1-9]*")])
+    found = (
+        [path for suffix in (".bin", ".txt") if (path := model / f"cameras{suffix}").is_file()] for model in models
+    )
+    return [paths[0] for paths in found if paths]
 
 
-def read_colmap(folder: Path, cameras_path: Path) -> Capture:
-    """Reads the model around `cameras_path`, with `images/`, `masks/` and `depths/` from `folder`."""
+def read_colmap(folder: Path, models: list[Path], mend: bool) -> Capture:
+    """Reads the largest of `models`, or without `mend` the first, with `images/`, `masks/` and `depths/`."""
+    # COLMAP numbers its models in the order in which it started them.
+    cameras_path = max(models, key=_count_images) if mend and len(models) > 1 else models[0]
     is_binary = cameras_path.suffix == ".bin"
     images_path = cameras_path.with_stem("images")
     with reading(cameras_path, "COLMAP cameras"):
-        cameras = (colmap.read_cameras_binary if is_binary else _read_cameras_text)(cameras_path)
-        lenses = {number: _lens_keys(cameras_path, camera) for number, camera in cameras.items()}
+        cameras = (_read_cameras_binary if is_binary else _read_cameras_text)(cameras_path)
+        lenses = {number: _lens_keys(*camera) for number, *camera in cameras}
     with reading(images_path, "COLMAP images"):
-        records = list(colmap.read_images_binary(images_path).values()) if is_binary else _read_images_text(images_path)
+        records = colmap.read_images_binary(images_path).values() if is_binary else _read_images_text(images_path, mend)
 
-    finder = FileFinder(folder)
+    finder, maker = FileFinder(folder, mend), ViewMaker(images_path, mend)
     views, missing = [], []
     for record in records:
         image = finder.find(f"images/{record.name}") or finder.find(record.name)
@@ -47,44 +57,75 @@ def read_colmap(folder: Path, cameras_path: Path) -> Capture:
             raise UserError(f"{images_path}: {record.name} uses camera {record.camera_id}, not in {cameras_path.name}.")
         with describing(image, images_path):
             pose = _camera_to_world(record.qvec, record.tvec)
-        mask, depth = finder.find(f"masks/{record.name}"), finder.find(f"depths/{record.name}")
-        views.append(
-            make_view(images_path, image, pose, lenses[record.camera_id], read_size(image), mask=mask, depth=depth)
-        )
-    return Capture(images_path, "COLMAP", views, missing, _read_points(cameras_path.with_stem("points3D")))
+        views.append(maker.make_beside(finder, record.name, image, pose, lenses[record.camera_id]))
+    if mend and len(models) > 1:
+        maker.notes.append(f"Of {len(models)} COLMAP models, {cameras_path.parent} has the most images and was read.")
+    points = _read_points(cameras_path.with_stem("points3D"))
+    return Capture(images_path, "COLMAP", maker.without_repeats(views), missing, points, notes=maker.notes)
 
 
-def _lens_keys(path: Path, camera: Any) -> dict[str, Any]:
-    try:
-        return parse_colmap_camera_params(camera)
-    except NotImplementedError:
-        raise UserError(
-            f"{path}: nerfstudio has no {camera.model} camera. Run `colmap image_undistorter` and train on its output."
-        ) from None
+def _count_images(cameras_path: Path) -> int:
+    path = cameras_path.with_stem("images")
+    if not path.is_file():
+        return 0
+    with reading(path, "COLMAP images"), path.open("rb") as file:
+        return int.from_bytes(file.read(8), "little") if path.suffix == ".bin" else len(_read_images_text(path, True))
 
 
-def _read_cameras_text(path: Path) -> dict[int, Any]:
-    rows = (line.split() for line in map(str.strip, _lines(path)) if line and not line.startswith("#"))
-    return {
-        int(number): colmap.Camera(int(number), model, int(width), int(height), np.array(params, dtype=np.float64))
-        for number, model, width, height, *params in rows
-    }
+def _lens_keys(model: str, width: int, height: int, params: Array) -> dict[str, Any]:
+    names = parameter_names(model)
+    if len(params) < len(names):
+        raise ValueError(f"a {model} camera has {len(params)} parameters, not {len(names)}")
+    keys = dict(zip(names, params, strict=False))
+    keys |= {ours: keys[name] for name, ours in _LENS_KEYS.items() if name in keys}
+    is_plain_fisheye = "FISHEYE" in model and model not in FITTED_MODELS
+    return keys | {"w": width, "h": height, "camera_model": "OPENCV_FISHEYE" if is_plain_fisheye else model}
+
+
+def _read_cameras_binary(path: Path) -> Iterator[tuple[Any, ...]]:
+    with path.open("rb") as file:
+        for _ in range(*struct.unpack("<Q", file.read(8))):
+            number, model_number, width, height = struct.unpack("<iiQQ", file.read(24))
+            model = model_names().get(model_number, f"number {model_number}")
+            count = len(parameter_names(model))
+            yield number, model, width, height, struct.unpack(f"<{count}d", file.read(8 * count))
+
+
+def _read_cameras_text(path: Path) -> Iterator[tuple[Any, ...]]:
+    for number, model, width, height, *params in map(str.split, _rows(path)):
+        yield int(number), model, int(width), int(height), _numbers(params)
+
+
+def _numbers(words: list[str]) -> Array:
+    # Windows prints NaN as -nan(ind).
+    return np.array([word.partition("(")[0] for word in words], dtype=np.float64)
 
 
 def _lines(path: Path) -> Iterator[str]:
-    return iter(path.read_text(encoding="utf-8-sig").splitlines())
+    return map(str.strip, path.read_text(encoding="utf-8-sig").splitlines())
 
 
-def _read_images_text(path: Path) -> list[Any]:
-    records = []
-    lines = _lines(path)
-    for line in map(str.strip, lines):
-        if line and not line.startswith("#"):
+def _rows(path: Path) -> Iterator[str]:
+    return (line for line in _lines(path) if line and not line.startswith("#"))
+
+
+def _read_images_text(path: Path, mend: bool) -> list[Any]:
+    records, after_image = [], False
+    for line in _lines(path):
+        # An image's keypoints follow it, but scripts and editors drop that line where it is empty.
+        is_keypoints = after_image and not (mend and _names_an_image(line))
+        after_image = not is_keypoints and bool(line) and not line.startswith("#")
+        if after_image:
             number, *pose, camera, name = line.split(maxsplit=9)
-            numbers = np.array(pose, dtype=np.float64).reshape(7)
+            numbers = _numbers(pose).reshape(7)
             records.append(colmap.Image(int(number), numbers[:4], numbers[4:], int(camera), name, None, None))
-            next(lines, None)  # The keypoints.
     return records
+
+
+def _names_an_image(line: str) -> bool:
+    """Keypoints come in threes, and end in the number of a point."""
+    words = line.split(maxsplit=10)
+    return len(words) == 10 or (len(words) > 10 and line[-1].isalpha())
 
 
 def _camera_to_world(quaternion: Array, translation: Array) -> Array:
@@ -104,6 +145,6 @@ def _read_points(path: Path) -> SparsePoints | None:
         if path.suffix == ".bin":
             rows = [(*point.xyz, *point.rgb) for point in colmap.read_points3D_binary(path).values()]
         else:
-            rows = [line.split(maxsplit=7)[1:7] for line in _lines(path) if line.strip() and not line.startswith("#")]
-        table = np.array(rows, dtype=np.float64).reshape(-1, 6)
-    return SparsePoints(table[:, :3], table[:, 3:].astype(np.uint8))
+            rows = [_numbers(line.split(maxsplit=7)[1:7]) for line in _rows(path)]
+        points = np.array(rows, dtype=np.float64).reshape(-1, 6)
+    return SparsePoints(points[:, :3], points[:, 3:].astype(np.uint8))

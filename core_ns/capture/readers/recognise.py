@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from core_ns.capture.readers.colmap import find_model, read_colmap
+from core_ns.capture.readers.colmap import find_models, read_colmap
 from core_ns.capture.readers.llff import POSES_NAME, read_llff
 from core_ns.capture.readers.transforms_json import read_blender, read_transforms
 from core_ns.capture.views import SPLITS, Capture
@@ -14,34 +14,38 @@ def read_capture(path: Path, mend: bool = True) -> Capture:
 
     Without `mend` it is taken as written, with no check against its photos. Runs of format 1 were trained on that.
     """
+    return _read(path, mend)
+
+
+def read_llff_capture(path: Path, mend: bool = True) -> Capture:
+    """Reads the LLFF poses at `path`, whatever else the folder holds."""
+    return read_llff(path / POSES_NAME if path.is_dir() else path, mend)
+
+
+def _read(path: Path, mend: bool) -> Capture:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     folder = path.parent if path.is_file() else path
     is_blender = (folder / "transforms_train.json").is_file()
     if path.is_file():
         if is_blender and path.name in [f"transforms_{split}.json" for split in SPLITS]:
-            return read_blender(folder)
+            return read_blender(folder, mend)
         if path.suffix.lower() == ".json":
-            return read_transforms(path)
+            return read_transforms(path, mend)
         if path.suffix.lower() == ".npy":
-            return read_llff(path)
+            return read_llff(path, mend)
     elif (folder / "transforms.json").is_file():
-        return read_transforms(folder / "transforms.json")
+        return read_transforms(folder / "transforms.json", mend)
     elif is_blender:
-        return read_blender(folder)
+        return read_blender(folder, mend)
     # Where both exist, LLFF's file was derived from the COLMAP model and lost its distortion and points.
-    elif cameras_path := find_model(folder):
-        capture = read_colmap(folder, cameras_path)
+    elif models := find_models(folder, numbered=mend):
+        capture = read_colmap(folder, models, mend)
         # LLFF renames its reduced images, and matches them to poses by their order.
-        return capture if capture.views or not (folder / POSES_NAME).is_file() else read_llff(folder / POSES_NAME)
+        return capture if capture.views or not (folder / POSES_NAME).is_file() else read_llff(folder / POSES_NAME, mend)
     elif (folder / POSES_NAME).is_file():
-        return read_llff(folder / POSES_NAME)
+        return read_llff(folder / POSES_NAME, mend)
     raise UserError(
-        f"{path} is not a capture: expected transforms.json, transforms_train.json, a COLMAP model in sparse/0 or "
-        f"colmap/sparse/0, or {POSES_NAME}. To find the poses of photos or a video, run ns-process-data."
+        f"{path} is not a capture: expected transforms.json, transforms_train.json, a COLMAP model in sparse or "
+        f"colmap/sparse, or {POSES_NAME}. To find the poses of photos or a video, run ns-camp poses."
     )
-
-
-def read_llff_capture(path: Path, mend: bool = True) -> Capture:
-    """Reads the LLFF poses at `path`, whatever else the folder holds."""
-    return read_llff(path / POSES_NAME if path.is_dir() else path)

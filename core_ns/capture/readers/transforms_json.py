@@ -1,6 +1,8 @@
 """Reads the JSON files of nerfstudio, instant-ngp and Blender, which differ only in the keys that they use."""
 
+import io
 import json
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +12,16 @@ import numpy as np
 
 from core_ns.cameras.lens import FOCAL_KEYS
 from core_ns.capture.files import FileFinder, reading, reduction_of
-from core_ns.capture.images import read_size
-from core_ns.capture.views import SPLITS, Capture, SparsePoints, Split, describing, make_view
+from core_ns.capture.readers.dialects import standard_keys, unknown_keys
+from core_ns.capture.readers.maker import ViewMaker
+from core_ns.capture.views import SPLITS, Capture, SparsePoints, Split, describing
 from core_ns.errors import UserError
 
 
-def read_blender(folder: Path) -> Capture:
+def read_blender(folder: Path, mend: bool) -> Capture:
     """Reads `transforms_train.json`, with the val and test files where they exist."""
     paths = {split: folder / f"transforms_{split}.json" for split in SPLITS}
-    parts = [read_transforms(path, split) for split, path in paths.items() if path.is_file()]
+    parts = [read_transforms(path, mend, split) for split, path in paths.items() if path.is_file()]
     return replace(
         parts[0],
         format_name="Blender",
@@ -27,12 +30,15 @@ def read_blender(folder: Path) -> Capture:
     )
 
 
-def read_transforms(path: Path, split: Split | None = None) -> Capture:
+def read_transforms(path: Path, mend: bool, split: Split | None = None) -> Capture:
     """Reads one file. All its frames belong to `split` if that is given."""
     shared, frames = _load(path)
-    finder = FileFinder(path.parent)
+    finder, maker = FileFinder(path.parent, mend), ViewMaker(path, mend)
+    if mend:
+        shared, frames = standard_keys(shared), [standard_keys(frame) for frame in frames]
+        finder.rebase([frame["file_path"] for frame in frames])
     found = [(frame, finder.find(frame["file_path"])) for frame in frames]
-    present = [(frame, image, read_size(image)) for frame, image in found if image is not None]
+    present = [(frame, image, maker.size(image)) for frame, image in found if image is not None]
     size_counts = Counter(size for _, _, size in present)
     usual_size = max(size_counts, key=size_counts.__getitem__, default=None)
     with reading(path, "a capture"):
@@ -49,15 +55,18 @@ def read_transforms(path: Path, split: Split | None = None) -> Capture:
         with describing(image, path):
             pose = frame["transform_matrix"]
         depth = frame.get("depth_file_path") or frame.get("depth_path")
+        mask = _find_mask(path, finder, frame)
+        moving = image.with_name(f"dynamic_mask_{image.stem}.png")
+        is_dynamic = mend and mask is None and moving.is_file()
         views.append(
-            make_view(
-                path,
+            maker.make(
                 image,
                 pose,
                 keys,
                 size,
                 default_size=(width * reduction, height * reduction),
-                mask=_find_mask(path, finder, frame),
+                mask=moving if is_dynamic else mask,
+                mask_is_inverted=is_dynamic,
                 depth=finder.find(str(depth)) if depth else None,
                 splits=frozenset([split] if split else [name for name in SPLITS if image in listed[name]]),
             )
@@ -72,7 +81,15 @@ def read_transforms(path: Path, split: Split | None = None) -> Capture:
             crop_radius = float(shared["fisheye_crop_radius"]) * width / float(shared.get("w", width))
     ply = finder.find(str(shared["ply_file_path"])) if "ply_file_path" in shared else None
     missing = [frame["file_path"] for frame, image in found if image is None]
-    return Capture(path, "transforms.json", views, missing, _read_ply(ply) if ply else None, depth_unit, crop_radius)
+    points = _read_ply(ply) if ply else None
+    capture = Capture(path, "transforms.json", maker.without_repeats(views), missing, points, depth_unit, crop_radius)
+    if not mend:
+        return capture
+    if unknown := unknown_keys([shared, *frames]):
+        maker.notes.append(f"{path.name}: these keys are not understood, and have no effect: {', '.join(unknown)}")
+    # Aria's glasses hold their camera on its side, in a world that is aligned with gravity.
+    is_upright = shared.get("orientation_override") == "none" or shared.get("camera_model") == "FISHEYE624"
+    return replace(capture, notes=maker.notes, is_upright=is_upright)
 
 
 def _load(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -103,8 +120,12 @@ def _find_mask(source: Path, finder: FileFinder, frame: dict[str, Any]) -> Path 
 def _read_ply(path: Path) -> SparsePoints:
     from trimesh.exchange.ply import load_ply  # Slow to import, and most captures do without.
 
-    with reading(path, "a point cloud"), path.open("rb") as file:
-        cloud = load_ply(file, skip_materials=True)
+    with reading(path, "a point cloud"):
+        header, end, body = path.read_bytes().partition(b"end_header")
+        # Text holds more digits than the type that it declares, and a surveyed scene needs them.
+        if b"format ascii" in header:
+            header = re.sub(rb"property float(32)? ([xyz])\b", rb"property double \2", header)
+        cloud = load_ply(io.BytesIO(header + end + body), skip_materials=True)
         positions = np.asarray(cloud.get("vertices", []), dtype=np.float64).reshape(-1, 3)
         colors = cloud.get("vertex_colors")
         return SparsePoints(

@@ -41,9 +41,10 @@ def test_a_truncated_model(folder, name):
         parse(folder)
 
 
-def test_a_lens_that_nerfstudio_lacks(folder):
-    with refused("cameras.bin", "FULL_OPENCV", "image_undistorter"):
-        parse(convert_to_colmap(folder, camera_model="FULL_OPENCV", num_params=12))
+def test_a_lens_that_nerfstudio_has_under_another_name(folder, clean):
+    convert_to_colmap(folder, camera_model="FULL_OPENCV", num_params=12)
+    assert_same(snapshot(folder), clean)
+    assert "source_lenses" not in parse(folder).metadata
 
 
 def test_a_model_without_its_images(folder):

@@ -145,17 +145,19 @@ def test_a_placeholder_is_no_point_cloud(folder, count):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"transform_matrix": np.full((4, 4), np.nan).tolist()}, "NaN"),
         ({"transform_matrix": np.diag([1, 1, 0, 1]).tolist()}, "singular"),
         ({"transform_matrix": np.zeros((4, 4)).tolist()}, "singular"),
         ({"transform_matrix": np.diag([1, 1, 2, 1]).tolist()}, "not a rotation"),
-        ({"transform_matrix": (np.eye(4) + np.eye(4, k=-3)).tolist()}, "transposed"),
+        ({"transform_matrix": (np.eye(4) + np.eye(4, k=-3) + np.eye(4, k=3)).tolist()}, "transposed"),
         ({"transform_matrix": [[1, 0], [0, 1]]}, "shape (2, 2)"),
         ({"transform_matrix": None}, "has no transform_matrix"),
         ({"fl_x": 0}, "focal length is 0"),
         ({"camera_angle_x": 40}, "radians"),
         ({"k1": "strong"}, "strong"),
-        ({"camera_model": "FOV"}, "FOV"),
+        ({"camera_model": "FOV"}, "has no omega"),
+        ({"camera_model": "ORTHOPHOTO"}, "ORTHOPHOTO"),
+        ({"ftheta_p1": 0.002}, "ftheta_p1"),
+        ({"fl_x": 1.2, "fl_y": 1.2}, "millimetres"),
         ({"mask_path": "masks/none.png"}, "masks/none.png"),
     ],
 )

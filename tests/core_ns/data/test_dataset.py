@@ -7,8 +7,7 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataParserConfig
 from PIL import Image
 
-from core_ns.cameras.lens import Lens
-from core_ns.capture.outputs import make_cameras
+from core_ns.cameras.lens import Lens, make_cameras
 from core_ns.data.dataset import CaptureDataset, check_dataset
 from tests.core_ns.captures import assert_same, editing, parse, refused, tiny
 

@@ -7,8 +7,7 @@ from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataPars
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from core_ns.cameras.lens import Lens
-from core_ns.capture.outputs import make_cameras
+from core_ns.cameras.lens import Lens, make_cameras
 from core_ns.capture.triangulate import triangulate_points
 from core_ns.data.dataset import CaptureDataset
 from core_ns.demo.generate import look_at

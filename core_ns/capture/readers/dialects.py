@@ -1,0 +1,143 @@
+"""Puts the keys and units that other tools write into nerfstudio's, and finds the keys that are left over."""
+
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from core_ns.cameras.colmap_lenses import FITTED_MODELS, fit_lens
+from core_ns.cameras.lens import DISTORTION_KEYS, FOCAL_KEYS, Lens, parse_lens
+from core_ns.capture.images import Size
+
+Keys = Mapping[str, Any]
+
+_MATRIX_KEYS = ("K", "intrinsic_matrix", "intrinsics", "camera_matrix")
+_SYNONYMS = {"fx": "fl_x", "fy": "fl_y", "width": "w", "height": "h", "transform_matrix_start": "transform_matrix"}
+_FISHEYES = ("FISHEYE", "SIMPLE_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE")
+_MODELS = {"FISHEYE624": "RAD_TAN_THIN_PRISM_FISHEYE", "PERSPECTIVE": "OPENCV"}
+_MODELS |= dict.fromkeys(_FISHEYES, "OPENCV_FISHEYE")
+_UNSUPPORTED_LENSES = ("ftheta_p0", "ftheta_p1", "equirectangular", "orthographic")
+"""instant-ngp's. Its `equirectangular` has rows of equal area; the usual panorama is its `latlong`."""
+
+_READ = """
+    file_path transform_matrix mask_path depth_path depth_file_path ply_file_path integer_depth_scale w h cx cy
+    camera_model is_fisheye latlong distortion_params fisheye_crop_radius orientation_override focal focal_length
+    train_filenames val_filenames test_filenames k k0 k5 k6 p0 s0 s1 s2 s3 sx1 sy1 omega alpha beta
+"""
+_HARMLESS = """
+    aabb aabb_scale scale offset render_aabb near far sharpness sharpen importance_sampling n_extra_learnable_dims
+    rotation applied_transform applied_scale colmap_im_id timestamp id name version psnr written_by
+"""
+_KNOWN = {*_READ.split(), *_HARMLESS.split(), *FOCAL_KEYS, *DISTORTION_KEYS}
+
+_WIDEST_USUAL = math.radians(110)
+_WIDEST_POSSIBLE = math.radians(160)
+"""No lens keeps lines straight over such a field of view."""
+
+
+def standard_keys(written: Keys) -> dict[str, Any]:
+    """The keys of a file or of one frame, under nerfstudio's names. A key that it has itself wins."""
+    keys = {key: value if key.endswith("_path") else _truth(value) for key, value in written.items()}
+    translated = {_SYNONYMS[key]: keys.pop(key) for key in _SYNONYMS if key in keys}
+    for key in _MATRIX_KEYS:
+        if key in keys and (matrix := _square(keys[key])) is not None:
+            # Apple's tools store it column by column.
+            (fx, skew, cx), (_, fy, cy) = (matrix.T if matrix[2, :2].any() else matrix)[:2, :3].tolist()
+            translated |= {"cx": cx, "cy": cy, "skew": skew}
+            if not any(key in keys for key in FOCAL_KEYS):
+                translated |= {"fl_x": fx, "fl_y": fy}
+            del keys[key]
+    keys = translated | keys
+    pose = _square(keys.get("transform_matrix"))
+    if pose is not None and len(pose) == 4 and pose[3, :3].any() and not pose[:3, 3].any():
+        keys["transform_matrix"] = pose.T
+    return keys
+
+
+def _truth(value: Any) -> Any:
+    return False if isinstance(value, str) and value.lower() in ("false", "no", "0") else value
+
+
+def _square(value: Any) -> Any:
+    """`value` as a 3x3 or 4x4 array, or None."""
+    with suppress(ValueError, TypeError, OverflowError):
+        matrix = np.array(value, dtype=np.float64)
+        if matrix.size in (9, 16):
+            return matrix.reshape(math.isqrt(matrix.size), -1)
+    return None
+
+
+def unknown_keys(groups: Iterable[Keys]) -> list[str]:
+    """The keys that are not read and might matter. One that is zero, false or empty asks for nothing."""
+    found = {key for keys in groups for key in keys.keys() - _KNOWN if _asks_for_something(keys[key])}
+    return sorted(found)
+
+
+def _asks_for_something(value: Any) -> bool:
+    return any(map(_asks_for_something, value)) if isinstance(value, list) else bool(value)
+
+
+def read_lens(written: Keys, default_size: Size) -> tuple[Lens, str | None]:
+    """The lens of any model and in any unit, and a line on what had to be mended. Raises as `parse_lens` does."""
+    keys = dict(written)
+    if unsupported := [key for key in _UNSUPPORTED_LENSES if keys.get(key)]:
+        raise ValueError(f"its key {unsupported[0]} asks for a lens that is not supported")
+    model = str(keys.get("camera_model", "FULL_OPENCV" if keys.get("k5") or keys.get("k6") else "OPENCV")).upper()
+    keys["camera_model"] = model = _MODELS.get(model, model)
+    if not any(key in keys for key in FOCAL_KEYS) and (focal := keys.get("focal_length", keys.get("focal"))):
+        keys["fl_x"] = focal
+    if model in FITTED_MODELS:
+        pinhole = parse_lens(keys | {"camera_model": "OPENCV", "distortion_params": [0] * 6}, default_size)
+        return fit_lens(model, pinhole, keys), None
+    lens = parse_lens(keys, default_size)
+    changes, note = _mend_units(keys, lens)
+    lens = parse_lens(keys | changes, default_size) if changes else lens
+    if lens.is_perspective and _field_of_view(lens) > _WIDEST_POSSIBLE:
+        raise ValueError(
+            f"its focal length of {lens.fx:g} is too short for {max(lens.size)} pixels, as if it were in millimetres. "
+            "Write fl_x and fl_y in pixels: millimetres times the image's width, divided by the sensor's"
+        )
+    return lens, note
+
+
+def _field_of_view(lens: Lens) -> float:
+    return 2 * math.atan(max(lens.size[0] / lens.fx, lens.size[1] / lens.fy) / 2)
+
+
+def _mend_units(keys: Keys, lens: Lens) -> tuple[dict[str, Any], str | None]:
+    """The keys to change, and why. Each case is one that no real camera gives."""
+    width, height = lens.size
+    if 0 < lens.cx < 1 and 0 < lens.cy < 1 and min(lens.size) > 2:
+        changes = {"cx": lens.cx * width, "cy": lens.cy * height}
+        if "fl_x" not in keys or lens.fx > max(lens.size) / 12:
+            return changes, "cx and cy are fractions of the image's size, and were read so."
+        changes |= {"fl_x": lens.fx * width, "fl_y": lens.fy * (width if lens.fx == lens.fy else height)}
+        return changes, "The focal lengths, cx and cy are fractions of the image's size, and were read so."
+
+    # Many files give the field of view too, which has no unit.
+    by_angle = lens
+    with suppress(ValueError):
+        by_angle = parse_lens({key: value for key, value in keys.items() if not key.startswith("fl_")}, lens.size)
+    across, down = 2 * lens.cx / width, 2 * lens.cy / height
+    if "w" not in keys and "h" not in keys and down > 0 and 0.85 < across / down < 1.18 and not 0.8 < across < 1.25:
+        factor = lens.fx / by_angle.fx
+        if not 0.85 < factor / across < 1.18 or factor == 1:
+            factor = _whole_ratio((across + down) / 2)
+        size = {"w": width * factor, "h": height * factor}
+        return (
+            size,
+            f"w and h are missing. By cx and cy, the lens is for {factor:.3g} times the images' size.",
+        )
+    is_too_wide = lens.is_perspective and _field_of_view(by_angle) < _WIDEST_USUAL < _field_of_view(lens)
+    if is_too_wide and by_angle.fx > 1.5 * lens.fx:
+        changes = {"fl_x": by_angle.fx, "fl_y": by_angle.fy}
+        return changes, "fl_x is too short to be in pixels, as if in millimetres. The field of view was used."
+    return {}, None
+
+
+def _whole_ratio(factor: float) -> float:
+    """The nearest whole number or its reciprocal, if `factor` is as close to that as a lens's centre can tell."""
+    whole = round(factor) if factor > 1 else 1 / round(1 / factor)
+    return whole if abs(whole / factor - 1) < 0.04 else factor
