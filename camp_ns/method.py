@@ -13,6 +13,7 @@ from camp_ns.config import CampOptimizerConfig, CampPipelineConfig, camera_optim
 from core_ns.config import FastTrainerConfig
 from core_ns.datamanager import FastDataManagerConfig
 from core_ns.deferred import Deferred, Target
+from core_ns.runs.settings import UsualSteps
 from core_ns.schedules import GeometricScheduleConfig
 from tensorf_ns.config import TensoRFModelConfig, TensoRFPipelineConfig
 from tensorf_ns.method import VM_STEPS, field_optimizers
@@ -51,7 +52,7 @@ def _nerfacto_group() -> dict[str, Any]:
 tensorf_camp = MethodSpecification(
     FastTrainerConfig(
         method_name="tensorf-camp",
-        max_num_iterations=VM_STEPS,
+        max_num_iterations=UsualSteps(VM_STEPS),
         pipeline=TensoRFCampPipelineConfig(),
         optimizers={**field_optimizers(), "camera_opt": camera_optimizer_group()},
     ),
@@ -60,7 +61,7 @@ tensorf_camp = MethodSpecification(
 nerfacto_camp = MethodSpecification(
     FastTrainerConfig(
         method_name="nerfacto-camp",
-        max_num_iterations=30000,
+        max_num_iterations=UsualSteps(30000),
         pipeline=CampPipelineConfig(
             datamanager=FastDataManagerConfig(train_num_rays_per_batch=4096),
             # Cut-outs are scored on white.

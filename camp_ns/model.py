@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.scene_box import OrientedBox
@@ -31,11 +31,11 @@ class CampModel(Model):
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None and isinstance(attributes.optimizers, FastOptimizers)
-        planned_steps = attributes.trainer.config.max_num_iterations
+        plan = cast(Any, attributes.trainer).plan
         adam, cameras = attributes.optimizers.optimizers["camera_opt"], self.camera_optimizer
         attributes.optimizers.after_step.append(lambda: cameras.after_step(adam.param_groups[0]["lr"]))
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
-        blur = TrainingCallback([before], lambda step: cameras.before_step(step / planned_steps))
+        blur = TrainingCallback([before], lambda step: cameras.before_step(plan.progress(step)))
         return [*super().get_training_callbacks(attributes), blur]
 
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:

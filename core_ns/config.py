@@ -13,7 +13,8 @@ from nerfstudio.pipelines.base_pipeline import VanillaPipelineConfig
 
 from core_ns.deferred import Deferred, Target
 from core_ns.errors import UserError, report_errors_plainly
-from core_ns.runs.command import running_command
+from core_ns.runs.command import opened_config, running_command
+from core_ns.runs.folder import NewTimestamp
 from core_ns.runs.ranges import check_ranges
 
 
@@ -52,6 +53,9 @@ class FastTrainerConfig(TrainerConfig):
     seconds_per_save: float = 60.0
     """Seconds of training between checkpoints."""
 
+    run_folder = None
+    """Where a saved run was found. It is no setting, so it has no annotation."""
+
     def print_to_terminal(self) -> None:
         """Print nothing: a checkpoint may yet change the settings, and config.yml lists them all."""
 
@@ -64,10 +68,23 @@ class FastTrainerConfig(TrainerConfig):
         report_errors_plainly()
         self.check_flags()
 
+    def set_timestamp(self) -> None:
+        typed = self.timestamp
+        super().set_timestamp()
+        if self.timestamp != typed:
+            self.timestamp = NewTimestamp(self.timestamp)
+
+    def get_base_dir(self) -> Path:
+        return self.run_folder or super().get_base_dir()
+
     def get_checkpoint_dir(self) -> Path:
-        """nerfstudio's other commands ask this just before they build the pipeline."""
-        if running_command() is not None:
-            report_errors_plainly()
+        """nerfstudio's other commands ask this just before they build the pipeline, which is our only hook there."""
+        if (config_path := opened_config()) is not None:
+            from core_ns.runs.opening import prepare_config  # which cannot be imported while nerfstudio finds methods
+
+            if running_command() is not None:
+                report_errors_plainly()
+            prepare_config(self, config_path)
         return super().get_checkpoint_dir()
 
     def check_flags(self) -> None:

@@ -5,28 +5,32 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
 import tyro
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.configs.dataparser_configs import AnnotatedDataParserUnion
-from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, VanillaDataManagerConfig
+from nerfstudio.data.datamanagers.base_datamanager import DataManager, VanillaDataManager, VanillaDataManagerConfig
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.pixel_samplers import PixelSamplerConfig
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
-from numpy.typing import NDArray
 
 from core_ns.cameras.rays import PixelRays
-from core_ns.data.dataset import CaptureDataset, check_dataset
+from core_ns.capture.files import reduction_of
+from core_ns.data.dataset import check_dataset
 from core_ns.data.pixels import ErrorSampler, PixelStore
-from core_ns.dataparser import CaptureDataParserConfig
+from core_ns.data.stored import StoredDataset
+from core_ns.dataparser import CaptureDataParserConfig, photo_folder
 from core_ns.errors import UserError
 from core_ns.runs.checkpoint import require_entries
 from core_ns.runs.ranges import within
 from core_ns.space.layout import SceneLayout
 from core_ns.system.memory import available_memory
+
+if TYPE_CHECKING:
+    from core_ns.runs.saved_capture import SavedCapture
 
 VIEW_INDEX = "training_view"
 """In the metadata of a dataset's cameras: which training view each one is, or -1 if it is held out."""
@@ -59,21 +63,8 @@ class FastDataManagerConfig(VanillaDataManagerConfig):
     patch_size: tyro.conf.Suppress[int] = 1
     pixel_sampler: tyro.conf.Suppress[PixelSamplerConfig] = field(default_factory=PixelSamplerConfig)
 
-
-class StoredDataset(CaptureDataset):
-    """A dataset that stops decoding files once its images are in memory."""
-
-    store: PixelStore | None = None
-
-    @property
-    def image_filenames(self) -> list[Path]:
-        """One for each camera, also where a lone held-out camera is listed twice."""
-        return super().image_filenames * max(len(self.cameras) // len(self), 1)
-
-    def get_numpy_image(self, image_idx: int) -> NDArray[np.uint8]:
-        if self.store is None:
-            return super().get_numpy_image(image_idx)
-        return self.store.image(image_idx).cpu().numpy()
+    saved_capture = None
+    """What stands in for the dataparser of a saved run. It is no setting, so it has no annotation."""
 
 
 class Batches:
@@ -90,12 +81,14 @@ class Batches:
         self._device = device
         sizes = torch.cat([dataset.cameras.height, dataset.cameras.width], 1)
         if with_colours:
+            dataset.find_photos()
             self._images = dataset.store = PixelStore(sizes, 3 + dataset.has_alpha, dataset.get_numpy_image)
         else:
             self._images = PixelStore(sizes, 0, lambda index: np.empty((*sizes[index].tolist(), 0)))
         masks = None
         if dataset.has_masks:
-            masks = PixelStore(sizes, 1, lambda index: np.atleast_3d(np.asarray(dataset.get_numpy_mask(index))))
+            read_mask = dataset.get_numpy_mask if with_colours else dataset.coarse_mask
+            masks = PixelStore(sizes, 1, lambda index: np.atleast_3d(np.asarray(read_mask(index))))
         if force_device or self._images.num_bytes < available_memory(device) / 4:
             for store in filter(None, (self._images, masks)):
                 store.move_to(device)
@@ -129,11 +122,26 @@ class FastDataManager(VanillaDataManager):
     train_dataset: StoredDataset
     eval_dataset: StoredDataset
 
-    def __init__(self, config: FastDataManagerConfig, test_mode: Any = "val", **kwargs: Any) -> None:
+    def __init__(
+        self,
+        config: FastDataManagerConfig,
+        device: torch.device | str = "cpu",
+        test_mode: Any = "val",
+        world_size: int = 1,
+        local_rank: int = 0,
+    ) -> None:
+        """nerfstudio's own always parses the capture, and compares the cameras one by one, at 1 ms each."""
+        self.config, self.device, self.world_size, self.local_rank = config, device, world_size, local_rank
+        self.test_mode = self.test_split = "val" if test_mode == "val" else "test"
+        config.data = config.dataparser.data = Path(config.data or config.dataparser.data)
+        self.dataparser: Any = config.saved_capture or config.dataparser.setup()
+        self.train_dataparser_outputs = self.dataparser.get_dataparser_outputs(split="train")
+        self.train_dataset, self.eval_dataset = self.create_train_dataset(), self.create_eval_dataset()
+        self.exclude_batch_keys_from_device = self.train_dataset.exclude_batch_keys_from_device
         self._train_batches: Batches | None = None
         self._eval_batches: Batches | None = None
-        # For "inference" nerfstudio makes its parsers forget their reduction, which gives cameras of another size.
-        super().__init__(config, test_mode="test" if test_mode == "inference" else test_mode, **kwargs)
+        self._saved: SavedCapture | None = self.train_dataset.saved
+        DataManager.__init__(self)
         self.refine_rays: Callable[[RayBundle], None] | None = None
         """Corrects each training batch in place, for the trainer and the exporters alike."""
         self.draws_colours = True
@@ -146,9 +154,14 @@ class FastDataManager(VanillaDataManager):
                 "Leave the dataparser's name out of the command to use auto-data."
             )
         parser, factor = self.config.dataparser, self.config.downscale_factor
-        if isinstance(parser, CaptureDataParserConfig):  # stock parsers act on their own factor
-            factor = parser.downscale_factor or factor
+        # Where `ns-render dataset` puts its own factor. A stock parser's may have chosen reduced files already.
+        asked = getattr(parser, "downscale_factor", None) or 0
+        if isinstance(parser, CaptureDataParserConfig):
+            factor = asked or factor
+        elif (rest := asked / reduction_of(outputs.image_filenames[0].parent)) > 1:
+            factor = rest
         dataset = StoredDataset(outputs, self.config.camera_res_scale_factor, factor)
+        dataset.saved = self.dataparser if hasattr(self.dataparser, "find_photos") else None
         training = {path: index for index, path in enumerate(self.train_dataparser_outputs.image_filenames)}
         indices = torch.tensor([[training.get(path, -1)] for path in outputs.image_filenames])
         dataset.cameras.metadata = {**(dataset.cameras.metadata or {}), VIEW_INDEX: indices}
@@ -167,6 +180,28 @@ class FastDataManager(VanillaDataManager):
             outputs = self.train_dataparser_outputs
             outputs = replace(outputs, metadata={**outputs.metadata, "held_out": False})
         return self._dataset(outputs)
+
+    def dataset(self, split: str) -> StoredDataset:
+        """The views of "train", "val" or "test"."""
+        return self.train_dataset if split == "train" else self.held_out_dataset(split)
+
+    def photo_folder(self) -> Path:
+        """The folder from which the capture's files are named."""
+        return self._saved.folder if self._saved else photo_folder(self.config.dataparser, self.config.dataparser.data)
+
+    def save_capture(self) -> dict[str, Any]:
+        """The entry `capture` of a checkpoint."""
+        from core_ns.runs.saved_capture import SavedCapture  # slow to import
+
+        if self._saved is None:
+            datasets = {"train": self.train_dataset}
+            for split in ("val", "test"):
+                try:
+                    datasets[split] = self.held_out_dataset(split)
+                except (OSError, RuntimeError, UserError):  # a stock parser's capture may lack the split
+                    datasets[split] = self.eval_dataset
+            self._saved = SavedCapture.of(datasets, self.photo_folder(), self.train_dataset.store is not None)
+        return self._saved.state
 
     def setup_train(self) -> None:
         """Nothing yet: see `train_batches`."""

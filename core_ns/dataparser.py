@@ -21,6 +21,7 @@ from core_ns.errors import UserError
 if TYPE_CHECKING:
     from core_ns.capture.outputs import PreparedCapture
     from core_ns.capture.views import Capture
+    from core_ns.space.frame import Frame
 
 DEMO_DATA = Path("fastfields-demo")
 """Stands for the demo scene. The cache's own path would tie a saved config to one machine."""
@@ -47,11 +48,13 @@ class CaptureDataParser(DataParser):
     """Reads the capture once, and serves every split from that."""
 
     config: CaptureDataParserConfig
+    stored_frame: Frame | None = None
+    """Set for a run that stored only its frame. The capture is then read as written, and not placed again."""
 
     def _read(self, path: Path) -> Capture:
         from core_ns.capture.readers.recognise import read_capture
 
-        return read_capture(path)
+        return read_capture(path, mend=self.stored_frame is None)
 
     @cached_property
     def _prepared(self) -> PreparedCapture:
@@ -62,7 +65,7 @@ class CaptureDataParser(DataParser):
         if config.eval_interval < 2:
             raise UserError(f"--eval-interval must be 2 or more, not {config.eval_interval}. See also --train-on-all.")
         path = cached_demo(config.demo) if config.data == DEMO_DATA else config.data.expanduser()
-        prepared = PreparedCapture(self._read(path), config.eval_interval, config.train_on_all)
+        prepared = PreparedCapture(self._read(path), config.eval_interval, config.train_on_all, self.stored_frame)
         for line in prepared.describe():
             CONSOLE.out(line, highlight=False)
         return prepared
@@ -87,7 +90,18 @@ class LLFFDataParser(CaptureDataParser):
 
         if self.config.data == DEMO_DATA:
             raise UserError("llff-data needs --data with the folder that holds poses_bounds.npy.")
-        return read_llff_capture(path)
+        return read_llff_capture(path, mend=self.stored_frame is None)
+
+
+def photo_folder(parser: DataParserConfig, data: Path) -> Path:
+    """The folder from which the files of the capture at `data` are named."""
+    from core_ns.demo.cache import cached_demo
+
+    if data == DEMO_DATA and isinstance(parser, CaptureDataParserConfig):
+        return cached_demo(parser.demo)
+    if not data.exists():
+        raise UserError(f"{data} does not exist.")
+    return data.parent if data.is_file() else data
 
 
 auto_data = DataParserSpecification(CaptureDataParserConfig(), "Any nerfstudio, Blender, COLMAP or LLFF capture.")

@@ -1,14 +1,13 @@
 """The pipeline that our methods build on.
 
 ns-eval, ns-render, ns-viewer and ns-export use no trainer and hand the pipeline only its own part of a checkpoint,
-so that part carries the format version and the capture's identity, and is checked here.
+so that part carries the format version and the capture, and is checked here.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from core_ns.errors import UserError
 from core_ns.export.adapter import mend_exporters
 from core_ns.kernels.launch import compile_kernels
 from core_ns.runs.checkpoint import FORMAT_VERSION, check_version, require_entries
-from core_ns.runs.identity import capture_identity, check_same_capture
+from core_ns.runs.scene import Scene
 from core_ns.system.console import say
 from core_ns.viewing.viewer import OpeningView
 
@@ -38,10 +37,7 @@ def require_finite(parameters: Iterable[Tensor]) -> None:
 
 
 class FastPipeline(VanillaPipeline):
-    """A pipeline that loads strictly, and never passes training views off as held-out ones.
-
-    The datamanager provides `training_state()` and `load_training_state(state)`.
-    """
+    """A pipeline that loads strictly, and never passes training views off as held-out ones."""
 
     datamanager: Any
 
@@ -67,9 +63,32 @@ class FastPipeline(VanillaPipeline):
         poses = self.datamanager.train_dataset.cameras.camera_to_worlds
         return poses[len(poses) // 2], None
 
-    @cached_property
-    def _capture_identity(self) -> dict[str, Tensor]:
-        return capture_identity(self.datamanager.train_dataparser_outputs, self.datamanager.train_dataset)
+    def scene(self) -> Scene:
+        """The model and the cameras as they are now."""
+        datamanager, folder = self.datamanager, self.datamanager.photo_folder()
+        held_out = datamanager.held_out_dataset("test")
+
+        def names(dataset: Any) -> list[str]:
+            paths = dataset.image_filenames
+            return [(path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix() for path in paths]
+
+        return Scene(
+            model=self.model,
+            cameras=self.training_cameras(),
+            held_out_cameras=held_out.cameras,
+            names=names(datamanager.train_dataset),
+            held_out_names=names(held_out) if held_out.metadata.get("held_out", True) else [],
+            outputs=datamanager.train_dataparser_outputs,
+            data=datamanager.config.data,
+            views=datamanager.dataset,
+        )
+
+    def resolved_settings(self) -> dict[str, Any]:
+        """What the settings of None stand for in this run, by names such as "pipeline.model.resolution".
+
+        A saved run takes these, whatever a later release would choose.
+        """
+        return {}
 
     def check_health(self) -> None:
         """Stops the run rather than let a ruined model replace a good checkpoint."""
@@ -84,15 +103,15 @@ class FastPipeline(VanillaPipeline):
         model_state = self.finished_model_state() if finished else self.model.state_dict()
         return {
             "format_version": FORMAT_VERSION,
-            "capture": self._capture_identity,
+            "capture": self.datamanager.save_capture(),
+            "resolved": self.resolved_settings(),
             **{MODEL_PREFIX + name: value for name, value in model_state.items()},
         }
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         """Load all of a checkpoint or none: the stock method silently accepts missing tensors."""
         check_version(loaded_state)
-        require_entries(loaded_state, "capture", *(MODEL_PREFIX + name for name in self.model.state_dict()))
-        check_same_capture(loaded_state["capture"], self._capture_identity)
+        require_entries(loaded_state, *(MODEL_PREFIX + name for name in self.model.state_dict()))
         model_state = {
             name.removeprefix(MODEL_PREFIX): value
             for name, value in loaded_state.items()

@@ -11,6 +11,9 @@ from nerfstudio.engine.schedulers import Scheduler, SchedulerConfig
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
+_RESTART_WARMUP = 0.02
+"""Of the added steps. A finished run has lost Adam's moments, whose first estimates are wild."""
+
 
 @dataclass
 class AdamConfig(OptimizerConfig):
@@ -33,12 +36,17 @@ class CosineScheduleConfig(SchedulerConfig):
     """Fraction of the rate that is left at the end of the run."""
     planned_steps: tyro.conf.Suppress[int] = 1
     """Length of the run, which the trainer fills in."""
+    restart_step: tyro.conf.Suppress[int] = 0
+    """The step at which the run was made longer, which the trainer fills in. The scheduler counts from there."""
 
     def rate_factor(self, step: int) -> float:
         """The fraction of the full rate at a step.
 
         A Python float: a numpy scalar would end up in the checkpoint, which `weights_only` then refuses.
         """
+        if self.restart_step:
+            rise = min((step + 1) / (_RESTART_WARMUP * (self.planned_steps - self.restart_step)), 1.0)
+            return rise * self._decay(min((self.restart_step + step) / self.planned_steps, 1.0))
         warmup_steps = self.warmup * self.planned_steps
         if step < warmup_steps:
             return min((step + 1) / warmup_steps, 1.0)

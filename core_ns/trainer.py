@@ -9,6 +9,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -25,7 +26,9 @@ from core_ns.errors import UserError
 from core_ns.kernels.launch import describe_backend
 from core_ns.pipeline import DIVERGENCE_ADVICE, FastPipeline
 from core_ns.runs.checkpoint import list_checkpoints, require_entries, write_checkpoint
-from core_ns.runs.resume import describe_run, settle_config
+from core_ns.runs.folder import NewTimestamp, holding, make_run_folder
+from core_ns.runs.restoring import attach_capture
+from core_ns.runs.resume import Plan, describe_run, set_data, settle_config
 from core_ns.schedules import CosineScheduleConfig
 from core_ns.system.console import say
 from core_ns.system.files import atomic_write
@@ -54,9 +57,19 @@ class FastTrainer(Trainer):
         if ranks.rank():
             config.vis, config.start_paused = "tensorboard", False
             config.steps_per_eval_batch = config.steps_per_eval_image = config.steps_per_eval_all_images = 0
-        self._resumed = settle_config(config)
-        # Copied now, because building the pipeline writes into the config.
+        self._resumed = resumed = settle_config(config)
+        steps = config.max_num_iterations
+        self.plan = resumed.plan(steps) if resumed else Plan(steps, steps)
+        # Copied now, because a checkpoint and the pipeline write into the config.
         self._config_to_save = copy.deepcopy(config)
+        if resumed:
+            attach_capture(config, resumed.checkpoint, resumed.source, resumed.data)
+            saved = config.pipeline.datamanager.saved_capture
+            if resumed.checkpoint["step"] + 1 < steps and hasattr(saved, "find_photos"):
+                saved.find_photos()
+            for each in (self._config_to_save, config):
+                set_data(each, getattr(saved, "place", None) or config.pipeline.datamanager.data)
+        self._held_folder = ExitStack()
         if config.viewer.websocket_port is None:
             # nerfstudio's search for a port binds all interfaces; viser tries the next port on the chosen host.
             config.viewer.websocket_port = config.viewer.websocket_port_default
@@ -113,7 +126,7 @@ class FastTrainer(Trainer):
 
     def setup_optimizers(self) -> Optimizers:
         """Start or resume the model, and build the optimizers. No other hook comes before the viewer shows it."""
-        step = -1 if self._resumed is None else self._resumed["step"]
+        step = -1 if self._resumed is None else self._resumed.checkpoint["step"]
         if ranks.highest(step, self.device) != -ranks.highest(-step, self.device):
             raise UserError("The machines would start from different steps. Give each the same checkpoint, or none.")
         if self._resumed is None:
@@ -122,14 +135,26 @@ class FastTrainer(Trainer):
         groups = {name: dict(group) for name, group in self.config.optimizers.items()}
         for group in groups.values():
             if isinstance(group["scheduler"], CosineScheduleConfig):
-                group["scheduler"] = replace(group["scheduler"], planned_steps=self.config.max_num_iterations)
+                group["scheduler"] = replace(
+                    group["scheduler"], planned_steps=self.plan.steps, restart_step=self.plan.restart_step
+                )
         optimizers = FastOptimizers(groups, self.pipeline.get_param_groups())
         if self._resumed is not None:
-            self._restore(self._resumed, optimizers)
+            self._restore(self._resumed.checkpoint, optimizers)
             self._resumed = None
-        if not ranks.rank():
-            self._write_config(load_step=None)
+        self._claim_folder()
         return optimizers
+
+    def _claim_folder(self) -> None:
+        """Only now, so that a command that is refused leaves no folder."""
+        is_new = isinstance(self.config.timestamp, NewTimestamp)
+        name = ranks.agreed(lambda: make_run_folder(self.base_dir, is_new).name)
+        if is_new:
+            self.config.timestamp = self._config_to_save.timestamp = name
+            self.base_dir, self.checkpoint_dir = self.config.get_base_dir(), self.config.get_checkpoint_dir()
+        if not ranks.rank():
+            self._held_folder.enter_context(holding(self.base_dir))
+            self._write_config(load_step=None)
 
     def _share_model(self) -> None:
         if ranks.is_shared():
@@ -144,17 +169,24 @@ class FastTrainer(Trainer):
         self._start_step = self._steps_done = checkpoint["step"] + 1
         if self.finished:
             say(f"The run has already finished its {self._steps_done} steps, so there is nothing left to train.")
+            say("To train on, give a higher --max-num-iterations.")
             return
+        is_restart = self._steps_done == self.plan.restart_step
+        if is_restart and self._steps_done == checkpoint["settings"]["max_num_iterations"]:
+            return  # a finished run keeps only its model
         require_entries(checkpoint, "optimizers", "schedulers", "datamanager")
         require_entries(checkpoint["optimizers"], *optimizers.optimizers)
         optimizers.load_optimizers(checkpoint["optimizers"])
-        if self.config.load_scheduler:
+        if is_restart:
+            for name, scheduler in optimizers.schedulers.items():
+                optimizers.optimizers[name].param_groups[0]["lr"] = scheduler.get_last_lr()[0]
+        elif self.config.load_scheduler:
             optimizers.load_schedulers(checkpoint["schedulers"])
         self.pipeline.datamanager.load_training_state(checkpoint["datamanager"])
 
     def train(self) -> None:
         try:
-            with self._stop_request.listening():
+            with self._held_folder, self._stop_request.listening():
                 super().train()
         except Exception:
             if self._last_saved is not None:
@@ -219,7 +251,7 @@ class FastTrainer(Trainer):
         state = {
             "step": step,
             "pipeline": self.pipeline.checkpoint_state(self.finished),
-            **describe_run(self._config_to_save),
+            **describe_run(self._config_to_save, self.plan),
         }
         if not self.finished:
             state["optimizers"] = {name: part.state_dict() for name, part in self.optimizers.optimizers.items()}

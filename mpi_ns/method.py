@@ -13,6 +13,7 @@ from core_ns.config import FastPipelineConfig, FastTrainerConfig
 from core_ns.datamanager import FastDataManagerConfig
 from core_ns.dataparser import CaptureDataParserConfig
 from core_ns.deferred import Deferred, Target
+from core_ns.runs.settings import UsualSteps
 from mpi_ns.config import MPIModelConfig
 
 
@@ -41,6 +42,8 @@ class MPIPipelineConfig(FastPipelineConfig):
 
 
 mpi_fast = MethodSpecification(
-    FastTrainerConfig(method_name="mpi-fast", max_num_iterations=200, pipeline=MPIPipelineConfig(), optimizers={}),
+    FastTrainerConfig(
+        method_name="mpi-fast", max_num_iterations=UsualSteps(200), pipeline=MPIPipelineConfig(), optimizers={}
+    ),
     "A view-dependent multi-plane image of forward-facing photos, which renders in real time.",
 )

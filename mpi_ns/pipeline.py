@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes
@@ -22,7 +22,7 @@ from mpi_ns.depth import lifting
 from mpi_ns.depth.files import depth_of_view
 from mpi_ns.depth.monocular import load_depth_network
 from mpi_ns.fitting.coefficients import CoefficientFit, coefficient_bytes
-from mpi_ns.fitting.geometry import GeometryFit, geometry_bytes
+from mpi_ns.fitting.geometry import LEVELS, GeometryFit, geometry_bytes
 from mpi_ns.fitting.photos import Photo, load_photos
 from mpi_ns.model import MPIModel
 from mpi_ns.placement.planes import place_planes
@@ -40,7 +40,7 @@ class MPIPipeline(FastPipeline):
         self._geometry_fit: GeometryFit | None = None
         self._coefficient_fit: CoefficientFit | None = None
         self._photos: list[Photo] = []
-        self._steps = self._geometry_steps = 0
+        self._steps = self._geometry_steps = self._skipped_steps = 0
 
     def start(self) -> None:
         field, config, outputs = self.model.field, self.model.config, self.datamanager.train_dataparser_outputs
@@ -98,18 +98,30 @@ class MPIPipeline(FastPipeline):
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None
-        config, steps = self.model.config, attributes.trainer.config.max_num_iterations
-        self._steps = steps
-        if config.geometry == "fitted":
-            self._geometry_steps = steps - (0 if config.basis == "none" else min(config.basis_steps, steps // 2))
+        plan = cast(Any, attributes.trainer).plan
+        self._steps, restart = plan.steps, plan.restart_step
+        self._geometry_steps = restart + self._geometry_share(plan.steps - restart)
+        if restart and self._geometry_steps > restart:
+            # The added steps take up the levels where they stood, or else repeat the finest one.
+            done = min(restart / max(self._geometry_share(plan.first_steps), 1), 1 - LEVELS[-1].share)
+            self._skipped_steps = math.ceil((self._geometry_steps - restart) * done / (1 - done)) - restart
         return super().get_training_callbacks(attributes)
+
+    def _geometry_share(self, steps: int) -> int:
+        """How many of so many steps fit the geometry."""
+        config = self.model.config
+        if config.geometry != "fitted":
+            return 0
+        return steps - (0 if config.basis == "none" else min(config.basis_steps, steps // 2))
 
     def get_train_loss_dict(self, step: int) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Tensor]]:
         """Takes the whole step. The fits own their gradients, so the trainer's backward pass finds nothing to do."""
         field, config, photos = self.model.field, self.model.config, self._used_photos()
         if step < self._geometry_steps:
-            self._geometry_fit = self._geometry_fit or GeometryFit(field, photos, config, self._geometry_steps)
-            error = self._geometry_fit.step(step)
+            if self._geometry_fit is None:
+                field.remove_view_dependence()  # a run that trains on has one, which fits the old planes
+                self._geometry_fit = GeometryFit(field, photos, config, self._geometry_steps + self._skipped_steps)
+            error = self._geometry_fit.step(step + self._skipped_steps)
         elif config.basis != "none":
             if self._coefficient_fit is None:
                 self._coefficient_start, self._coefficient_fit = time.monotonic(), CoefficientFit(field, photos, config)

@@ -5,6 +5,7 @@ from typing import Any
 from nerfstudio.plugins.types import MethodSpecification
 
 from core_ns.config import FastTrainerConfig
+from core_ns.runs.settings import UsualSteps
 from core_ns.schedules import AdamConfig, CosineScheduleConfig
 from tensorf_ns.config import TableAdamConfig, TensoRFModelConfig, TensoRFPipelineConfig
 
@@ -21,7 +22,7 @@ def field_optimizers() -> dict[str, Any]:
 def _trainer(name: str, model: TensoRFModelConfig, steps: int) -> FastTrainerConfig:
     return FastTrainerConfig(
         method_name=name,
-        max_num_iterations=steps,
+        max_num_iterations=UsualSteps(steps),
         pipeline=TensoRFPipelineConfig(model=model),
         optimizers=field_optimizers(),
     )

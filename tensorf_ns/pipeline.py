@@ -53,8 +53,8 @@ class TensoRFPipeline(FastPipeline):
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None and isinstance(attributes.optimizers, FastOptimizers)
-        planned_steps = attributes.trainer.config.max_num_iterations
-        growth = Growth(self.config.model, self.model.recipe.resolution, planned_steps)
+        plan = cast(Any, attributes.trainer).plan
+        growth = Growth(self.config.model, self.model.recipe.resolution, plan.first_steps)
         trainer, optimizers = attributes.trainer, attributes.optimizers
         cast(TableAdam, optimizers.optimizers["factors"]).momentum = self.model.recipe.momentum
         self.model.are_normals_wanted = True  # a viewer or a log reads its pictures while training goes on
@@ -62,11 +62,16 @@ class TensoRFPipeline(FastPipeline):
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
 
         def prepare(step: int) -> None:
-            self.model.progress = step / planned_steps
+            self.model.progress = plan.progress(step)
             field = self.model.field
             growth.before_step(field, step, lambda: content_bounds(field, lambda: self.datamanager.next_train(step)))
 
         return [*super().get_training_callbacks(attributes), TrainingCallback([before], prepare)]
+
+    def resolved_settings(self) -> dict[str, Any]:
+        config = self.config.model
+        values = vars(self.model.recipe) | {"view_octaves": config.view_octaves_for(self.model.num_train_data)}
+        return super().resolved_settings() | {f"pipeline.model.{name}": value for name, value in values.items()}
 
     def check_health(self) -> None:
         super().check_health()

@@ -60,12 +60,12 @@ def model_tensors(run: Path) -> dict[str, torch.Tensor]:
 
 
 @contextmanager
-def at_step(chosen: int, action: Callable[[FastTrainer], object]) -> Iterator[None]:
-    """Do something to the trainer in the middle of one step."""
+def at_step(chosen: int | None, action: Callable[[FastTrainer], object]) -> Iterator[None]:
+    """Do something to the trainer in the middle of one step, or with None of each."""
     original = FastTrainer.train_iteration
 
     def train_iteration(trainer, step):
-        if step == chosen:
+        if chosen in (step, None):
             action(trainer)
         return original(trainer, step)
 

@@ -13,7 +13,8 @@ from PIL import Image
 
 from benchmarks.camera_noise import Frame, read_frames
 from core_ns.demo.scene import DemoScene
-from core_ns.runs.opening import open_run, to_input_frame
+from core_ns.runs.opening import open_run
+from core_ns.runs.scene import to_input_frame
 
 _DRAWN_VIEWS = 3
 _DRAWN_SIDE = 600

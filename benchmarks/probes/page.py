@@ -16,7 +16,8 @@ from playwright.sync_api import Page
 from torch import Tensor
 
 from benchmarks.browser import browser_page
-from core_ns.runs.opening import open_run, to_input_frame
+from core_ns.runs.opening import open_run
+from core_ns.runs.scene import to_input_frame
 from core_ns.viewing.metrics import psnr
 
 

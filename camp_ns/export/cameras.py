@@ -17,7 +17,8 @@ from camp_ns.export.review import ReviewedView, review_views
 from camp_ns.pipeline import CampPipeline
 from core_ns.cameras.lens import DISTORTION_KEYS
 from core_ns.errors import UserError
-from core_ns.runs.opening import open_run, to_input_frame
+from core_ns.runs.opening import open_run
+from core_ns.runs.scene import to_input_frame
 from core_ns.system.console import say
 from core_ns.system.files import atomic_write
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from camp_ns.pipeline import CampPipeline
 from core_ns.cameras.rays import to_table
-from core_ns.datamanager import StoredDataset
+from core_ns.data.stored import StoredDataset
 from core_ns.viewing.metrics import psnr
 
 _PIXELS = 4096

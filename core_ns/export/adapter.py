@@ -98,7 +98,7 @@ class _WatchedCrop:
 
 def _point_cloud(stock: Callable[..., Any], pipeline: Any, crop_obb: OrientedBox | None = None, **flags: Any) -> Any:
     """It always ends. Poisson's octree is spent on its bounding box, and normals follow their points' frame."""
-    from core_ns.runs.opening import to_input_frame  # which cannot be imported while nerfstudio looks for methods
+    from core_ns.runs.scene import to_input_frame  # which cannot be imported while nerfstudio looks for methods
 
     exporter = _running_exporter()
     if crop_obb is None and getattr(exporter, "use_bounding_box", False):

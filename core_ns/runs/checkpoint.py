@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 
 import torch
 
-from core_ns.errors import UserError
+from core_ns.errors import UserError, plain_cause
 from core_ns.system.files import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MODEL_FOLDER = Path("nerfstudio_models")
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:
@@ -20,9 +22,34 @@ def checkpoint_path(folder: Path, step: int) -> Path:
     return folder / f"step-{step:09d}.ckpt"
 
 
-def list_checkpoints(folder: Path) -> list[Path]:
+def list_checkpoints(folder: Path, below: str = "") -> list[Path]:
     """The checkpoints in a folder, oldest first. Other files are ignored."""
-    return sorted(path for path in folder.glob("*.ckpt") if re.fullmatch(r"step-\d{9}", path.stem))
+    return sorted(path for path in folder.glob(below + "*.ckpt") if re.fullmatch(r"step-\d{9}", path.stem))
+
+
+def find_checkpoint(run: Path, step: int | None = None, model_folder: Path = MODEL_FOLDER) -> Path:
+    """The checkpoint of a step, by default the last. `run` is a config.yml, a folder, or the checkpoint itself."""
+    run = absolute(run)
+    if not run.exists():
+        raise UserError(f"There is no run at {run}: it does not exist.")
+    if run.is_file() and run.suffix not in (".yml", ".yaml"):
+        return run
+    folder = run.parent if run.is_file() else run
+    folder = folder / model_folder if (folder / model_folder).is_dir() else folder
+    # A run that was given --relative-model-dir has another name for it.
+    found = list_checkpoints(folder) or ((folder / "config.yml").is_file() and list_checkpoints(folder, "*/"))
+    if not found:
+        raise UserError(f"{folder} holds no checkpoint. Name a run's folder, which is the one with config.yml in it.")
+    if step is None:
+        return found[-1]
+    if (path := checkpoint_path(found[-1].parent, step)) not in found:
+        raise UserError(f"{folder} holds no checkpoint of step {step}; its last is {found[-1].name}.")
+    return path
+
+
+def absolute(path: Path) -> Path:
+    """Links are kept, because images are looked up beside the name that the user gave."""
+    return Path(os.path.abspath(path.expanduser()))
 
 
 def check_version(pipeline_state: Mapping[str, Any]) -> None:
@@ -30,10 +57,10 @@ def check_version(pipeline_state: Mapping[str, Any]) -> None:
     version = pipeline_state.get("format_version")
     if version is None:
         raise UserError("The checkpoint has no format version, so no fastfields method wrote it.")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"The checkpoint has format version {version}, and this release of fastfields reads version "
-            f"{FORMAT_VERSION}. Use the release that wrote it, or train again."
+            f"The checkpoint has format version {version}, and this release of fastfields reads those up to "
+            f"{FORMAT_VERSION}. Upgrade fastfields."
         )
 
 
@@ -49,8 +76,12 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         state = torch.load(path, map_location="cpu", weights_only=True)
         pipeline_state = state["pipeline"]
     except Exception as error:  # torch raises half a dozen types, depending on where the damage is
+        if plain_cause(error):
+            raise
+        if isinstance(error, PermissionError):
+            raise UserError(f"Cannot read {path}: {error.strerror}.") from error
         raise UserError(
-            f"{path} is damaged, or is no fastfields checkpoint ({type(error).__name__} while reading it)."
+            f"{path} is cut short or damaged, or is no fastfields checkpoint ({type(error).__name__} while reading it)."
         ) from error
     check_version(pipeline_state)
     require_entries(state, "step", "method", "experiment", "data", "settings", "keeps_checkpoints")

@@ -12,31 +12,43 @@ from nerfstudio.engine.trainer import TrainerConfig
 
 from core_ns.errors import UserError
 
-PLAN = ("max_num_iterations", "machine.seed", "pipeline", "optimizers")
+STEPS = "max_num_iterations"
+PLAN = (STEPS, "machine.seed", "pipeline", "optimizers")
 # These say where things are, how much to do at once and what to report. They do not change what is learnt.
 FREE_FIELDS = {"data", "eval_num_rays_per_chunk", "images_on_gpu", "masks_on_gpu", "lpips"}
 DATAPARSER = "pipeline.datamanager.dataparser"
 
 
+class UsualSteps(int):
+    """A method's default for --max-num-iterations, which must be told from the same number typed to train on."""
+
+
 def plan_settings(config: TrainerConfig) -> dict[str, Any]:
     """Flatten the plan into `{"pipeline.model.rank": 16, ...}`. The dataparser is named by its class."""
-    settings = {DATAPARSER: type(_get(config, DATAPARSER)).__name__}
+    settings = {DATAPARSER: type(get_setting(config, DATAPARSER)).__name__}
     for name in PLAN:
-        _flatten(name, _get(config, name), settings)
+        _flatten(name, get_setting(config, name), settings)
     return settings
 
 
 def restore_settings(config: TrainerConfig, saved: dict[str, Any]) -> list[str]:
-    """Give the config a checkpoint's plan, and describe each change. A flag that contradicts the plan is refused."""
+    """Give the config a checkpoint's plan, and describe each change.
+
+    A flag that contradicts the plan is refused, unless it asks for more steps.
+    """
     # These modules import our methods, so they cannot be imported while ours are.
     from nerfstudio.configs.dataparser_configs import all_dataparsers
     from nerfstudio.configs.method_configs import all_methods
 
+    if not isinstance(config.max_num_iterations, UsualSteps) and config.max_num_iterations > saved[STEPS]:
+        saved = saved | {STEPS: config.max_num_iterations}
     # The command line is gone by now: a flag shows only as a value that differs from the default.
     given = plan_settings(config)
     defaults = plan_settings(cast(TrainerConfig, all_methods[str(config.method_name)]))
+    if not isinstance(config.max_num_iterations, UsualSteps):
+        del defaults[STEPS]
     if given[DATAPARSER] != defaults[DATAPARSER]:
-        _flatten(DATAPARSER, type(_get(config, DATAPARSER))(), defaults)
+        _flatten(DATAPARSER, type(get_setting(config, DATAPARSER))(), defaults)
     conflicts = [
         f"{_flag(name)} is {value}, not {given[name]}"
         for name, value in saved.items()
@@ -53,7 +65,7 @@ def restore_settings(config: TrainerConfig, saved: dict[str, Any]) -> list[str]:
         parsers = {type(parser).__name__: parser for parser in all_dataparsers.values()}
         if saved[DATAPARSER] not in parsers:
             raise UserError(f"The checkpoint needs the dataparser {saved[DATAPARSER]}, which is not installed.")
-        _set(config, DATAPARSER, copy.deepcopy(parsers[saved[DATAPARSER]]))
+        set_setting(config, DATAPARSER, copy.deepcopy(parsers[saved[DATAPARSER]]))
         changes.append(saved[DATAPARSER])
         given = plan_settings(config)
     if unknown := sorted(saved.keys() - given.keys()):
@@ -61,7 +73,7 @@ def restore_settings(config: TrainerConfig, saved: dict[str, Any]) -> list[str]:
     for name, value in saved.items():
         if value != given[name]:
             restored = Path(value["path"]) if isinstance(value, dict) else value
-            _set(config, name, restored)
+            set_setting(config, name, restored)
             changes.append(f"{_flag(name)} {restored}")
     return changes
 
@@ -69,9 +81,13 @@ def restore_settings(config: TrainerConfig, saved: dict[str, Any]) -> list[str]:
 def _flatten(name: str, value: Any, settings: dict[str, Any]) -> None:
     if is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in fields(value) if field.name not in FREE_FIELDS}
+    if isinstance(value, list) and not _is_plain(value):
+        value = dict(enumerate(value))
     if isinstance(value, dict):
         for key, child in value.items():
             _flatten(f"{name}.{key}", child, settings)
+    elif isinstance(value, UsualSteps):
+        settings[name] = int(value)
     elif isinstance(value, Path):
         settings[name] = {"path": str(value)}
     elif _is_plain(value):  # classes and functions are left out: no flag can change them
@@ -85,14 +101,17 @@ def _is_plain(value: Any) -> bool:
 
 
 def _child(node: Any, key: str) -> Any:
+    if isinstance(node, list):
+        return node[int(key)]
     return node[key] if isinstance(node, dict) else getattr(node, key)
 
 
-def _get(config: TrainerConfig, name: str) -> Any:
+def get_setting(config: TrainerConfig, name: str) -> Any:
     return reduce(_child, name.split("."), config)
 
 
-def _set(config: TrainerConfig, name: str, value: Any) -> None:
+def set_setting(config: TrainerConfig, name: str, value: Any) -> None:
+    """`name` is a path such as "pipeline.model.resolution"."""
     *parents, key = name.split(".")
     parent: Any = reduce(_child, parents, config)
     (parent if isinstance(parent, dict) else vars(parent))[key] = value

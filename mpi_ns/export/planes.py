@@ -17,7 +17,8 @@ from torch import Tensor
 
 from core_ns.dataparser import DEMO_DATA
 from core_ns.errors import UserError
-from core_ns.runs.opening import open_run, to_input_frame
+from core_ns.runs.opening import open_run
+from core_ns.runs.scene import to_input_frame
 from core_ns.system.console import say
 from core_ns.system.files import atomic_write
 from mpi_ns.ops.planes import groups_of

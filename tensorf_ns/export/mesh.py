@@ -15,7 +15,8 @@ from trimesh.transformations import rotation_matrix
 
 from core_ns.errors import UserError
 from core_ns.export.texturing import surface_colours
-from core_ns.runs.opening import open_run, to_input_frame
+from core_ns.runs.opening import open_run
+from core_ns.runs.scene import to_input_frame
 from core_ns.system.console import say
 from core_ns.system.files import atomic_write
 from tensorf_ns.commands import Triple

@@ -17,7 +17,8 @@ from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
 from core_ns.export import adapter
-from core_ns.runs.opening import open_run, to_input_frame
+from core_ns.runs.opening import open_run
+from core_ns.runs.scene import to_input_frame
 from tensorf_ns.commands import mesh
 from tests.commands.plan import SMALL_MODEL
 from tests.commands.processes import started

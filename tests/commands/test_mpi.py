@@ -18,7 +18,8 @@ from core_ns.cameras.rays import frame_rays
 from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
-from core_ns.runs.opening import open_run, to_input_frame
+from core_ns.runs.opening import open_run
+from core_ns.runs.scene import to_input_frame
 from core_ns.viewing.metrics import psnr
 from mpi_ns.depth.lifting import fit_to_sweep
 from mpi_ns.fitting.photos import averaged

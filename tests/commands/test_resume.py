@@ -1,4 +1,5 @@
 import contextlib
+import re
 import shutil
 import signal
 
@@ -51,22 +52,22 @@ def test_a_run_resumed_before_a_resize_on_a_moved_capture_ends_the_same(capture,
     torch.testing.assert_close(model_tensors(resumed), model_tensors(trained), rtol=0, atol=0)
 
 
-def test_sigterm_saves_the_last_step(capture, tmp_path):
+def test_sigterm_saves_the_last_step(capture, trained, tmp_path):
     with started(tmp_path, "ns-train", "tensorf-vm", "--data", capture, *PLAN) as command:
         command.wait_for_text("Step 1 of")
         command.process.terminate()
         assert command.exit_status() == 128 + signal.SIGTERM
     run = run_folder(tmp_path / "outputs")
     assert f"saved after {load(run)['step'] + 1} steps" in command.output
-    assert "optimizers" in load(run)
-    assert evaluate(run)["psnr"] > 0
+    resumed = train("tensorf-vm", tmp_path / "resumed", "--load-dir", run)
+    torch.testing.assert_close(model_tensors(resumed), model_tensors(trained), rtol=0, atol=0)
 
 
 def test_another_capture_is_refused_without_a_traceback(killed, tmp_path):
     other = write_demo_capture(tmp_path / "other", num_views=24, size=(SIDE, SIDE), camera_model="fisheye")
     with started(tmp_path, "ns-train", "tensorf-vm", "--load-dir", killed, "--data", other) as command:
         assert command.exit_status() == 1
-    assert "Error: The checkpoint was trained on another capture" in command.output
+    assert re.search("^Error: .* that is another capture", command.output, re.MULTILINE)
     assert not (tmp_path / "outputs").exists()
 
 

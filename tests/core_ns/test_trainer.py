@@ -1,16 +1,22 @@
+import copy
 import shutil
 import signal
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from nerfstudio.configs.method_configs import all_methods
+from nerfstudio.scripts import train as ns_train
+from nerfstudio.utils import writer
 from nerfstudio.utils.eval_utils import eval_setup
 
 from core_ns.errors import UserError
+from core_ns.runs.opening import open_scene
+from core_ns.schedules import CosineScheduleConfig
 from tests.core_ns.toy_method import toy_config, write_capture
-from tests.runs import at_step, evaluate, last_checkpoint, load, model_tensors, run_folder, train
+from tests.runs import at_step, evaluate, last_checkpoint, load, model_tensors, parse_config, run_folder, train
 
 PLAN = ("--max-num-iterations", 40, "--pipeline.model.grown-size", 4, "--optimizers.colours.optimizer.lr", 0.2)
 
@@ -57,7 +63,7 @@ def assert_same_model(run, other):
 
 def test_a_finished_run_learns_and_keeps_only_the_model(finished):
     assert [path.name for path in (finished / "nerfstudio_models").iterdir()] == ["step-000000039.ckpt"]
-    assert set(load(finished)) == {"step", "pipeline", "method", "experiment", "data", "settings", "keeps_checkpoints"}
+    assert not {"optimizers", "schedulers", "datamanager"} & set(load(finished))
     assert model_tensors(finished)["_model.colours"].dtype == torch.float16
     scores = evaluate(finished)
     assert scores["psnr"] > 25
@@ -156,7 +162,7 @@ def test_the_dataparser_and_its_options_are_restored(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (("--max-num-iterations", 99), "--max-num-iterations is 40, not 99"),
+        (("--max-num-iterations", 39), "--max-num-iterations is 40, not 39"),
         (("--pipeline.model.grown-size", 3), "--pipeline.model.grown-size is 4, not 3"),
         (("colmap",), "the dataparser is BlenderDataParserConfig"),
         (("--load-step", 3), "no checkpoint of step 3"),
@@ -175,30 +181,90 @@ def test_a_moved_and_reduced_capture_is_accepted(finished, tmp_path):
     scene = write_capture(tmp_path / "scene")
     stopped = interrupt(tmp_path / "a", 10, signal.SIGINT, "--data", scene, *PLAN)
     shutil.rmtree(scene)
-    with pytest.raises(UserError, match="no longer at .* --data"):
+    with pytest.raises(UserError, match="needs the run's photos.*scene does not exist.* --data"):
         train("toy", tmp_path / "b", "--load-dir", stopped)
     moved = write_capture(tmp_path / "moved", side=8)
     assert_same_model(train("toy", tmp_path / "b", "--load-dir", stopped, "--data", moved), finished)
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
-    [({"colour": (0, 0, 0)}, "photos differ"), ({"distance": 5}, "cameras differ"), ({"views": 4}, "3 training views")],
+    ("change", "message"), [({"colour": (0, 0, 0)}, "another capture"), ({"views": 2}, "lacks 1 of the 3 training")]
 )
 def test_another_capture_is_refused(stopped, tmp_path, change, message):
-    with pytest.raises(UserError, match=f"another capture.*{message}"):
+    with pytest.raises(UserError, match=message):
         train("toy", tmp_path / "out", "--load-dir", stopped, "--data", write_capture(tmp_path / "other", **change))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_resumed_run_keeps_its_cameras_whatever_the_capture_now_says(stopped, tmp_path):
+    reposed = write_capture(tmp_path / "reposed", distance=5, views=4)
+    cameras = open_scene(train("toy", tmp_path / "out", "--load-dir", stopped, "--data", reposed)).cameras
+    assert cameras.camera_to_worlds[:, 2, 3].tolist() == [4, 4, 4]
+
+
+def rates_of(output_dir, *flags):
+    rates = {}
+    with at_step(None, lambda trainer: rates.update({trainer.step: rate(trainer)})):
+        return train("toy", output_dir, *flags), rates
+
+
+def rate(trainer):
+    return trainer.optimizers.optimizers["colours"].param_groups[0]["lr"]
+
+
+@pytest.mark.parametrize("steps", [60, 400], ids=["the default number", "another"])
+@pytest.mark.parametrize("start", ["finished", "stopped"])
+def test_more_steps_train_on_and_join_the_longer_schedule(capture, request, tmp_path, start, steps):
+    earlier = request.getfixturevalue(start)
+    run, rates = rates_of(tmp_path / "on", "--load-dir", earlier, "--max-num-iterations", steps)
+    assert list(rates) == list(range(load(earlier)["step"] + 1, steps))
+    assert rates[steps // 4 + 35] == pytest.approx(
+        0.2 * CosineScheduleConfig(planned_steps=steps).rate_factor(steps // 4 + 35)
+    )
+    assert model_tensors(run)["_model.colours"].shape == (4, 3)  # it grew once, as first planned
+    assert evaluate(run)["psnr"] > 30
+
+
+def test_a_run_that_trains_on_resumes_exactly(finished, tmp_path):
+    longer = "--load-dir", finished, "--max-num-iterations", 90
+    stopped = interrupt(tmp_path / "a", 55, signal.SIGINT, *longer)
+    assert_same_model(train("toy", tmp_path / "b", "--load-dir", stopped), train("toy", tmp_path / "c", *longer))
+
+
+def test_runs_started_in_the_same_second_get_a_folder_each(capture, tmp_path):
+    first = parse_config("toy", tmp_path, "--data", capture, "--max-num-iterations", 3)
+    first.set_timestamp()
+    configs = [first, copy.deepcopy(first), copy.deepcopy(first)]
+    configs[1].max_num_iterations, configs[2].max_num_iterations = 4, 5
+    together = [config.setup() for config in configs[:2]]
+    with mock.patch.object(writer, "EVENT_WRITERS", []):
+        for trainer in together:
+            trainer.setup()
+        for trainer in together:
+            trainer.train()
+        ns_train.train_loop(0, 1, configs[2])
+    assert [load(config.parent)["step"] for config in sorted(tmp_path.rglob("config.yml"))] == [2, 3, 4]
+
+
+def test_a_folder_in_which_a_run_is_training_is_refused(capture, tmp_path):
+    flags = "--data", capture, "--timestamp", "same"
+
+    def start_another(_):
+        with pytest.raises(UserError, match="Another run is training"):
+            parse_config("toy", tmp_path, *flags).setup().setup()
+
+    with at_step(5, start_another):
+        assert load(train("toy", tmp_path, *flags))["step"] == 59
 
 
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda state: state["pipeline"].update(format_version=2), "format version 2"),
+        (lambda state: state["pipeline"].update(format_version=3), "format version 3"),
         (lambda state: state["pipeline"].pop("format_version"), "no format version"),
         (lambda state: state["pipeline"].pop("_model.colours"), "lacks _model.colours"),
         (lambda state: state["pipeline"].update({"_model.spare": torch.ones(1)}), "(?s)does not fit.*spare"),
-        (lambda state: state["pipeline"]["capture"]["scale"].mul_(2), "another frame"),
+        (lambda state: state["pipeline"]["capture"].pop("splits"), "lacks splits"),
         (lambda state: state.pop("optimizers"), "lacks optimizers"),
         (lambda state: state["settings"].update({"pipeline.model.novel": 1}), "does not know: pipeline.model.novel"),
         (lambda state: state.update(method="other"), "trained with other"),

@@ -8,24 +8,27 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
-from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, VanillaDataManagerConfig
+from nerfstudio.data.dataparsers.blender_dataparser import BlenderDataParserConfig
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 from nerfstudio.engine.optimizers import AdamOptimizerConfig
 from nerfstudio.models.base_model import Model, ModelConfig
 from PIL import Image
 
 from core_ns.config import FastPipelineConfig, FastTrainerConfig
+from core_ns.datamanager import FastDataManager, FastDataManagerConfig
 from core_ns.pipeline import FastPipeline
+from core_ns.runs.settings import UsualSteps
 from core_ns.schedules import CosineScheduleConfig
 from core_ns.viewing.metrics import image_metrics, psnr
 
 
 def write_capture(folder: Path, side: int = 16, colour=(200, 80, 40), distance: float = 4.0, views: int = 3) -> Path:
-    """A Blender capture of a flat colour, with one held-out view."""
+    """A Blender capture of a flat colour, whose first two views are also scored."""
     folder.mkdir(parents=True)
     frames = []
     for index in range(views):
@@ -33,19 +36,17 @@ def write_capture(folder: Path, side: int = 16, colour=(200, 80, 40), distance: 
         pose = np.eye(4)
         pose[:3, 3] = index, 0, distance
         frames.append({"file_path": str(index), "transform_matrix": pose.tolist()})
-    for split, chosen in {"train": frames, "val": frames[:1], "test": frames[:1]}.items():
+    for split, chosen in {"train": frames, "val": frames[:2], "test": frames[:2]}.items():
         (folder / f"transforms_{split}.json").write_text(json.dumps({"camera_angle_x": 0.7, "frames": chosen}))
     return folder
 
 
-class ToyDataManager(VanillaDataManager):
+class ToyDataManager(FastDataManager):
     batches_drawn = 0
 
-    def setup_train(self):
-        self.pixels = self.train_dataset[0]["image"].reshape(-1, 3)
-
-    def setup_eval(self):
-        self.fixed_indices_eval_dataloader = [(self.eval_dataset.cameras[:1], self.eval_dataset[0])]
+    @cached_property
+    def pixels(self):
+        return self.train_dataset[0]["image"].reshape(-1, 3)
 
     def next_train(self, step):
         self.batches_drawn += 1
@@ -74,7 +75,7 @@ class ToyModel(Model):
 
     def get_training_callbacks(self, attributes):
         def grow(step):
-            if step == attributes.trainer.config.max_num_iterations // 2:
+            if step == attributes.trainer.plan.first_steps // 2:
                 self.colours.data = self.colours.data.repeat(self.config.grown_size, 1)
                 attributes.optimizers.optimizers["colours"].state.clear()
 
@@ -105,10 +106,12 @@ class ToyPipeline(FastPipeline):
 def toy_config() -> FastTrainerConfig:
     config = FastTrainerConfig(
         method_name="toy",
-        max_num_iterations=60,
+        max_num_iterations=UsualSteps(60),
         vis="tensorboard",
         pipeline=FastPipelineConfig(
-            _target=ToyPipeline, datamanager=VanillaDataManagerConfig(_target=ToyDataManager), model=ToyModelConfig()
+            _target=ToyPipeline,
+            datamanager=FastDataManagerConfig(_target=ToyDataManager, dataparser=BlenderDataParserConfig()),
+            model=ToyModelConfig(),
         ),
         optimizers={
             "colours": {"optimizer": AdamOptimizerConfig(lr=0.1), "scheduler": CosineScheduleConfig(warmup=0.1)}

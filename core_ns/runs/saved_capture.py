@@ -1,0 +1,127 @@
+"""What a checkpoint keeps of its capture, so that the capture is never read or placed a second time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from numpy.typing import NDArray
+from PIL import Image
+
+from core_ns.capture.files import FileFinder
+from core_ns.data.dataset import CaptureDataset
+from core_ns.errors import UserError
+from core_ns.runs.checkpoint import require_entries
+from core_ns.runs.command import running_command
+from core_ns.runs.plain import pack_outputs, unpack_outputs
+from core_ns.runs.thumbnails import PHOTO_SIDE, ImageFiles, encode_mask, encode_thumbnail, look_alike, thumbnail_of
+
+DATA_VARIABLE = "FASTFIELDS_DATA"
+"""Stands in for --data in those of nerfstudio's commands that have no such flag."""
+_COMPARED_PHOTOS = 4
+
+
+class SavedCapture:
+    """The cameras, names and frame of every split, with thumbnails of the training views. It acts as a dataparser.
+
+    Args:
+        state: The entry `capture` of a checkpoint.
+        places: Where the capture may be now, the likeliest first.
+        folder_of: Gives the folder that holds the files of the capture at a place.
+    """
+
+    def __init__(
+        self, state: dict[str, Any], places: Sequence[Path] = (), folder_of: Callable[[Path], Path] = Path
+    ) -> None:
+        require_entries(state, "folder", "splits", "thumbnails", "masks")
+        self.state, self._places, self._folder_of = state, list(places), folder_of
+        self._thumbnails, self._masks = ImageFiles(**state["thumbnails"]), ImageFiles(**state["masks"])
+        self._outputs: dict[str, DataparserOutputs] = {}
+        self.place: Path | None = None
+        """Where `find_photos` found the capture."""
+
+    @classmethod
+    def of(cls, datasets: Mapping[str, CaptureDataset], folder: Path, in_memory: bool) -> SavedCapture:
+        """From the datasets of "train", "val" and "test". `in_memory` says that the training photos are decoded."""
+        training = datasets["train"]
+        photos = training if in_memory else _reduced(training._dataparser_outputs)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            views = range(len(training))
+            thumbnails = list(
+                pool.map(lambda view: encode_thumbnail(thumbnail_of(photos.get_numpy_image(view))), views)
+            )
+            masks = [encode_mask(mask) for mask in map(training.get_numpy_mask, views) if mask is not None]
+        splits = {}
+        for name, dataset in datasets.items():
+            outputs = dataset._dataparser_outputs
+            splits[name] = pack_outputs(replace(outputs, metadata={**outputs.metadata, **dataset.findings()}), folder)
+        files = {"thumbnails": vars(ImageFiles.of(thumbnails)), "masks": vars(ImageFiles.of(masks))}
+        return cls({"folder": str(folder), "splits": splits, **files})
+
+    @property
+    def folder(self) -> Path:
+        """Where the files were last seen."""
+        return Path(self.state["folder"])
+
+    def get_dataparser_outputs(self, split: str = "train") -> DataparserOutputs:
+        """Opens no file. Until `find_photos` is called, the paths say where the files were."""
+        if split not in self._outputs:
+            self._outputs[split] = unpack_outputs(self.state["splits"][split], self.folder.joinpath)
+        return self._outputs[split]
+
+    def thumbnail(self, view: int) -> NDArray[np.uint8]:
+        """A training photo [h, w, 3], on white."""
+        return np.array(self._thumbnails[view])
+
+    def mask(self, view: int, size: tuple[int, int]) -> NDArray[np.bool_] | None:
+        """A training view's coarse mask at a width and height, or None if the capture has no masks."""
+        return np.array(self._masks[view].resize(size, Image.Resampling.NEAREST)) if len(self._masks) else None
+
+    def find_photos(self) -> None:
+        """Points the outputs at the photos, in the first place that has them."""
+        faults = []
+        for place in self._places if self.place is None else ():
+            try:
+                return self._move_to(place)
+            except UserError as fault:
+                faults.append(fault)
+        if faults:
+            raise photos_needed(str(faults[0]))
+
+    def _move_to(self, place: Path) -> None:
+        folder = self._folder_of(place)
+        finder = FileFinder(folder)
+
+        def locate(name: str) -> Path:
+            return finder.find(name) or folder / name
+
+        found = {split: unpack_outputs(state, locate) for split, state in self.state["splits"].items()}
+        paths = found["train"].image_filenames
+        if missing := [path for path in paths if not path.is_file()]:
+            raise UserError(f"{place} lacks {len(missing)} of the {len(paths)} training photos, such as {missing[0]}.")
+        photos = _reduced(found["train"])
+        for view in range(0, len(paths), -(-len(paths) // _COMPARED_PHOTOS)):
+            if not look_alike(thumbnail_of(photos.get_numpy_image(view)), self.thumbnail(view)):
+                raise UserError(f"{paths[view]} is not the photo that it was trained on, so that is another capture.")
+        for split, outputs in found.items():  # in place, for the datasets that hold them
+            vars(self.get_dataparser_outputs(split)).update(vars(outputs))
+        self.state, self.place = self.state | {"folder": str(folder)}, place
+
+
+def photos_needed(cause: str) -> UserError:
+    command = running_command()
+    has_flag = command is None or hasattr(command, "data")
+    remedy = "with --data" if has_flag else f"by putting {DATA_VARIABLE}=PATH before the command"
+    return UserError(f"This needs the run's photos, but {cause} Name the capture's place {remedy}.")
+
+
+def _reduced(outputs: DataparserOutputs) -> CaptureDataset:
+    """JPEG decodes much faster at a small size."""
+    longest = int(torch.maximum(outputs.cameras.width, outputs.cameras.height).min())
+    return CaptureDataset(outputs, downscale_factor=max(longest / (2 * PHOTO_SIDE), 1))
