@@ -1,5 +1,7 @@
 """The command `ns-camp`."""
 
+import signal
+import sys
 from pathlib import Path
 
 import tyro
@@ -19,6 +21,21 @@ def cameras(load_config: Path, output_dir: Path) -> None:
     export_cameras(load_config, output_dir)
 
 
+def poses(data: Path, output_dir: Path) -> None:
+    """Find the camera poses of a video or of photos, and write a capture that any method accepts.
+
+    Args:
+        data: A video, or a folder of photos. Any poses that it holds are ignored.
+        output_dir: Where transforms.json, the frames and sparse_pc.ply go.
+    """
+    from core_ns.capture.posing.export import export_poses
+
+    try:
+        export_poses(data, output_dir)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
 def entrypoint() -> None:
     report_errors_plainly()
-    tyro.extras.subcommand_cli_from_dict({"cameras": cameras})
+    tyro.extras.subcommand_cli_from_dict({"cameras": cameras, "poses": poses})

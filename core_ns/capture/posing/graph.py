@@ -1,0 +1,101 @@
+"""The view graph: which frames were found to overlap, and by which matches."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pycolmap
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from core_ns.capture.images import size_within
+from core_ns.capture.posing.features import WORKING_SIDE, Features, Matches, find_features, match_features
+from core_ns.capture.posing.frames import Frame, Report, for_each
+
+Pair = tuple[int, int]
+"""Two frames' indices, the lower first."""
+
+MIN_INLIERS, MIN_INLIER_SHARE = 20, 0.15
+STILL_PIXELS = 1.0
+# The focal length over the long side is near this for phones' main cameras and kit lenses.
+USUAL_FOCAL_LENGTH = 0.9
+
+
+@dataclass(frozen=True)
+class Link:
+    """What matching two frames gave."""
+
+    geometry: pycolmap.TwoViewGeometry | None
+    """Of the matches that moved. None if too few of them agree."""
+    still: Matches
+    """Matches at the same pixel in both frames: a logo, dirt on the lens, or the room behind a turntable."""
+
+    @property
+    def strength(self) -> int:
+        return 0 if self.geometry is None else len(self.geometry.inlier_matches)
+
+
+class ViewGraph:
+    """Grows as pairs are matched. No pair is matched twice with the same features."""
+
+    def __init__(self, frames: Sequence[Frame], report: Report) -> None:
+        self.frames, self.report = frames, report
+        self.features: dict[int, Features] = {}
+        self.links: dict[Pair, Link] = {}
+        lenses: dict[object, pycolmap.Camera] = {}
+        self.cameras = [
+            lenses.setdefault((frame.lens, frame.size), _first_camera(frame, len(lenses) + 1)) for frame in frames
+        ]
+
+    def describe(self, views: Collection[int], side: int, count: int, stage: str) -> list[Pair]:
+        """Finds the features of `views` anew. Returns the overlapping pairs whose matches are lost by that."""
+        found = for_each(stage, lambda view: find_features(self.frames[view], side, count), list(views), self.report)
+        self.features.update(zip(views, found, strict=True))
+        stale = [pair for pair in self.links if pair[0] in views or pair[1] in views]
+        return [pair for pair in stale if self.links.pop(pair).strength]
+
+    def match(self, pairs: Iterable[Pair], stage: str) -> None:
+        """Matches those of `pairs`, in either order, that are new."""
+        new = sorted({(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]} - self.links.keys())
+        self.links.update(zip(new, for_each(stage, self._link, new, self.report), strict=True))
+
+    def strengths(self) -> NDArray[np.int32]:
+        """[N, N]: the inliers of each pair, which are zero if it was not tried."""
+        strengths = np.zeros((len(self.frames),) * 2, np.int32)
+        for pair, link in self.links.items():
+            strengths[pair] = strengths[pair[::-1]] = link.strength
+        return strengths
+
+    def points(self, pair: Pair, matches: Matches) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Where `matches` lie in each of the two frames."""
+        return self.features[pair[0]].points[matches[:, 0]], self.features[pair[1]].points[matches[:, 1]]
+
+    def _link(self, pair: Pair) -> Link:
+        first, second = (self.features[view] for view in pair)
+        matches = match_features(first, second)
+        is_still = np.linalg.norm(np.subtract(*self.points(pair, matches)), axis=1) < STILL_PIXELS
+        moved = matches[~is_still]
+        if len(moved) < MIN_INLIERS:
+            return Link(None, matches[is_still])
+        options = pycolmap.TwoViewGeometryOptions(min_num_inliers=MIN_INLIERS, detect_watermark=False)
+        options.ransac.mergedict({"max_error": 2, "min_num_trials": 20, "max_num_trials": 1000, "random_seed": 0})
+        geometry = pycolmap.estimate_two_view_geometry(
+            self.cameras[pair[0]], first.points, self.cameras[pair[1]], second.points, moved, options
+        )
+        is_verified = len(geometry.inlier_matches) >= max(MIN_INLIERS, MIN_INLIER_SHARE * len(moved))
+        return Link(geometry if is_verified else None, matches[is_still])
+
+
+def largest_group(is_linked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which views belong to the largest connected part of the graph [N, N]."""
+    labels = connected_components(csr_array(is_linked), directed=False)[1]
+    return labels == np.bincount(labels).argmax()
+
+
+def _first_camera(frame: Frame, number: int) -> pycolmap.Camera:
+    size = size_within(frame.size, WORKING_SIDE)
+    focal_length = max(size) * (frame.focal_length / max(frame.size) if frame.focal_length else USUAL_FOCAL_LENGTH)
+    camera = pycolmap.Camera.create_from_model_name(number, "SIMPLE_RADIAL", focal_length, *size)
+    camera.has_prior_focal_length = frame.focal_length is not None
+    return camera

@@ -1,0 +1,155 @@
+"""Poses frames: cheaply at first, and with more effort only where views are missing or doubtful."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from core_ns.capture.posing.diagnosis import require_moving_camera, require_texture, too_few_placed
+from core_ns.capture.posing.frames import Frame, Report, thread_count
+from core_ns.capture.posing.graph import Pair, ViewGraph, largest_group
+from core_ns.capture.posing.mapping import Mapper, Model
+from core_ns.capture.posing.retrieval import similarities
+from core_ns.capture.posing.review import jumps, trusted_views
+from core_ns.capture.posing.sources import MIN_PHOTOS
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What is spent on a view."""
+
+    side: int
+    """The long side at which its features are found."""
+    features: int
+    neighbours: int
+    """It is matched with so many of the views that look most like it, or that follow it."""
+
+
+QUICK, THOROUGH = Effort(800, 1600, 5), Effort(1100, 4000, 10)
+MOST_FOR_ALL_PAIRS = 20
+NEAR = 3
+"""Frames so few steps apart in a sequence show the same place, whatever others look like."""
+FIRM_INLIERS = 30
+ENOUGH_PLACED = 0.98
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A model, and the views in it that can be trusted."""
+
+    model: Model | None
+    views: list[int]
+
+
+class Solver:
+    """Poses one set of frames. `name` stands for them in messages, and `scratch` takes temporary files."""
+
+    def __init__(self, frames: Sequence[Frame], name: str, scratch: Path, report: Report) -> None:
+        self.graph = ViewGraph(frames, report)
+        self._name, self._scratch, self._report = name, scratch, report
+        self._count = len(frames)
+        self._is_video = frames[0].seconds is not None
+        self._thorough_views: set[int] = set()
+
+    def solve(self) -> Solution:
+        """Raises UserError, with the cause, unless at least half of the frames can be placed."""
+        graph = self.graph
+        graph.describe(range(self._count), QUICK.side, QUICK.features, "Finding features")
+        require_texture(graph, self._name)
+        self._likeness = similarities([graph.features[view] for view in range(self._count)])
+        np.fill_diagonal(self._likeness, -np.inf)
+        self._is_ordered = self._is_video or self._names_follow_the_path()
+        self._match_quickly()
+        require_moving_camera(graph, self._name)
+        self._look_closer(~largest_group(graph.strengths() >= FIRM_INLIERS))
+
+        best = Solution(None, [])
+        for attempt in self._attempts():
+            best = max(best, attempt, key=lambda solution: len(solution.views))
+            # Strays that match nothing are not worth another attempt.
+            if len(best.views) >= ENOUGH_PLACED * largest_group(graph.strengths() > 0).sum():
+                break
+        if len(best.views) < max(MIN_PHOTOS, self._count / 2):
+            raise too_few_placed(graph, best.views, self._name)
+        return best
+
+    def _names_follow_the_path(self) -> bool:
+        next_likeness = np.diagonal(self._likeness, 1)[:, None]
+        return bool(np.median((self._likeness[:-1] > next_likeness).sum(axis=1)) < min(NEAR, self._count // 8))
+
+    def _match_quickly(self) -> None:
+        views = range(self._count)
+        if self._count <= MOST_FOR_ALL_PAIRS:
+            self.graph.match(combinations(views, 2), "Matching")
+            return
+        self.graph.match(self._nearest(views, QUICK.neighbours), "Matching")
+        # The likeliest views that are not yet two links away close loops, and join separate groups.
+        linked = csr_array(self.graph.strengths() > 0)
+        is_far = ~(linked @ linked + linked).toarray()
+        self.graph.match(_best_of(np.where(is_far, self._likeness, -np.inf), views, 2), "Closing loops")
+
+    def _nearest(self, views: Sequence[int], count: int) -> list[Pair]:
+        if not self._is_ordered:
+            return _best_of(self._likeness, views, count)
+        steps = range(-(count // 2 + 1), count // 2 + 2)
+        in_order = [(view, view + step) for view in views for step in steps if 0 <= view + step < self._count]
+        return in_order + _best_of(self._likeness, views, count // 2)
+
+    def _look_closer(self, is_weak: NDArray[np.bool_]) -> bool:
+        """Spends more on the views that are weak, and on their likely neighbours. False if all have had that."""
+        weak = sorted(set(np.flatnonzero(is_weak).tolist()) - self._thorough_views)
+        if not weak:
+            return False
+        views = {view for pair in self._nearest(weak, 2) for view in pair} - self._thorough_views
+        self._thorough_views |= views
+        lost = self.graph.describe(views, THOROUGH.side, THOROUGH.features, "Finding more features")
+        # A group that hangs together may still have to find the rest.
+        outward = _best_of(np.where(is_weak, -np.inf, self._likeness), weak, 2)
+        self.graph.match([*lost, *self._nearest(weak, THOROUGH.neighbours), *outward], "Matching weak views")
+        return True
+
+    def _attempts(self) -> Iterator[Solution]:
+        """Ever more costly ones."""
+        yield (first := self._map("quickly"))
+        self._look_closer(~np.isin(np.arange(self._count), first.views))
+        yield self._map("thoroughly")
+        yield self._map("one by one")
+
+    def _map(self, manner: str) -> Solution:
+        pairs = self._pairs_by_trust()
+        solution = self._map_pairs(pairs, manner)
+        if self._is_video and solution.model and (breaks := jumps(solution.model, solution.views)):
+            # Only the order can be believed where look-alikes have tied the wrong parts together.
+            def holds(first: int, second: int) -> bool:
+                return second - first <= NEAR or not any(first <= before < second for before, _ in breaks)
+
+            solution = self._map_pairs([pair for pair in pairs if holds(*pair)], manner)
+            if solution.model and (breaks := jumps(solution.model, solution.views)):
+                parts = np.split(solution.views, np.searchsorted(solution.views, [after for _, after in breaks]))
+                return Solution(solution.model, max(parts, key=len).tolist())
+        return solution
+
+    def _pairs_by_trust(self) -> list[Pair]:
+        links = self.graph.links
+        pairs = [pair for pair, link in links.items() if link.strength]
+        return sorted(pairs, key=lambda pair: (self._is_ordered and pair[1] - pair[0] > NEAR, -links[pair].strength))
+
+    def _map_pairs(self, pairs: list[Pair], manner: str) -> Solution:
+        if not pairs:
+            return Solution(None, [])
+        self._report(f"Placing the cameras {manner}", 0, 0)
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            mapper = Mapper(self.graph, pairs, Path(folder), thread_count())
+            model = mapper.map_incrementally() if manner == "one by one" else mapper.map_globally(manner == "quickly")
+        return Solution(model, trusted_views(model, self.graph, mapper.pairs) if model else [])
+
+
+def _best_of(likeness: NDArray[np.floating], views: Iterable[int], count: int) -> list[Pair]:
+    """Each of `views` with the `count` others most like it, of those whose likeness is finite."""
+    ranked = ((view, other) for view in views for other in np.argsort(-likeness[view], kind="stable")[:count].tolist())
+    return [pair for pair in ranked if np.isfinite(likeness[pair])]
