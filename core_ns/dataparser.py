@@ -17,6 +17,7 @@ from nerfstudio.plugins.registry_dataparser import DataParserSpecification
 from nerfstudio.utils.rich_utils import CONSOLE
 
 from core_ns.errors import UserError
+from core_ns.system.console import say
 
 if TYPE_CHECKING:
     from core_ns.capture.outputs import PreparedCapture
@@ -33,7 +34,7 @@ class CaptureDataParserConfig(DataParserConfig):
 
     _target: type = field(default_factory=lambda: CaptureDataParser)
     data: Path = DEMO_DATA
-    """The capture's folder or its poses file. By default, a generated demo scene."""
+    """A video, a folder of photos, or a posed capture's folder or poses file. By default, a generated demo scene."""
     demo: Literal["orbit", "forward", "unbounded"] = "orbit"
     """Which demo scene to use when there is no --data."""
     eval_interval: int = 8
@@ -52,9 +53,13 @@ class CaptureDataParser(DataParser):
     """Set for a run that stored only its frame. The capture is then read as written, and not placed again."""
 
     def _read(self, path: Path) -> Capture:
+        from core_ns.capture.posing.cache import capture_folder, describe_poses
         from core_ns.capture.readers.recognise import read_capture
 
-        return read_capture(path, mend=self.stored_frame is None)
+        folder = capture_folder(path) if self.stored_frame is None else path
+        if folder != path:
+            say(describe_poses(path, folder))
+        return read_capture(folder, mend=self.stored_frame is None)
 
     @cached_property
     def _prepared(self) -> PreparedCapture:
@@ -95,12 +100,15 @@ class LLFFDataParser(CaptureDataParser):
 
 def photo_folder(parser: DataParserConfig, data: Path) -> Path:
     """The folder from which the files of the capture at `data` are named."""
+    from core_ns.capture.posing.cache import capture_folder
     from core_ns.demo.cache import cached_demo
 
     if data == DEMO_DATA and isinstance(parser, CaptureDataParserConfig):
         return cached_demo(parser.demo)
     if not data.exists():
         raise UserError(f"{data} does not exist.")
+    if isinstance(parser, CaptureDataParserConfig):
+        data = capture_folder(data)
     return data.parent if data.is_file() else data
 
 

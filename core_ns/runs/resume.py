@@ -10,6 +10,7 @@ from typing import Any
 
 from nerfstudio.engine.trainer import TrainerConfig
 
+from core_ns.capture.posing.sources import is_video
 from core_ns.dataparser import DEMO_DATA
 from core_ns.errors import UserError
 from core_ns.runs.checkpoint import absolute, find_checkpoint, list_checkpoints
@@ -59,6 +60,8 @@ def settle_config(config: TrainerConfig) -> Resumed | None:
         config.experiment_name = config.experiment_name or "demo"
     elif config.data is None and resumed is None:
         set_data(config, datamanager.dataparser.data)
+    if config.data is not None and is_video(config.data):  # nerfstudio would take the name of the video's folder
+        config.experiment_name = config.experiment_name or config.data.stem
 
     # --load-config and a fixed --timestamp both lead into a folder that may hold a run already.
     folder = config.get_checkpoint_dir()

@@ -1,5 +1,6 @@
 """Keeps the captures that were made from videos and bare photos in the user's cache folder, by their content."""
 
+import functools
 import hashlib
 import json
 import os
@@ -41,7 +42,6 @@ def posed_capture(data: Path) -> Path:
             f"The poses cannot be cached in {folder.parent}: {error.strerror}. Free some space there, or name another "
             "place in XDG_CACHE_HOME."
         ) from None
-    say(_summary(data, folder))
     return folder
 
 
@@ -54,11 +54,18 @@ def _distinct(sources: list[Path]) -> tuple[list[Path], str]:
     """`sources` without copies, which would leak held-out views into training, and a digest of names and content."""
     first_with: dict[str, Path] = {}
     for source in sources:
-        first_with.setdefault(checksum(source), source)
+        stat = source.stat()
+        first_with.setdefault(_checksum(source, stat.st_ino, stat.st_size, stat.st_ctime_ns), source)
     # A video's own name has no bearing on its capture.
     root = os.path.commonpath(sources)
     listing = [(os.path.relpath(source, root), digest) for digest, source in first_with.items()]
     return list(first_with.values()), hashlib.sha256(json.dumps([VERSION, listing]).encode()).hexdigest()[:24]
+
+
+@functools.cache
+def _checksum(path: Path, *stamp: int) -> str:
+    """A run asks for its capture more than once, and a clip may have gigabytes."""
+    return checksum(path)
 
 
 def _is_whole(folder: Path) -> bool:
@@ -90,7 +97,8 @@ def _make(sources: list[Path], name: str, folder: Path) -> None:
         lock.release()
 
 
-def _summary(data: Path, folder: Path) -> str:
+def describe_poses(data: Path, folder: Path) -> str:
+    """One line that counts the views of the capture `folder`, made from `data`, and names those left out."""
     content = json.loads((folder / TRANSFORMS).read_bytes())
     placed, left_out = len(content["frames"]), content["left_out"]
     summary = f"Poses of {data}: {placed} of {placed + len(left_out)} views placed"

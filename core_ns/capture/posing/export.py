@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from core_ns.capture.posing.cache import listed_frames, posed_capture
+from core_ns.capture.posing.cache import describe_poses, listed_frames, posed_capture
 from core_ns.capture.posing.frames import IMAGES, POINTS, TRANSFORMS
 from core_ns.capture.posing.photos import frame_names
 from core_ns.capture.posing.sources import is_video, list_sources
@@ -18,6 +18,7 @@ def export_poses(data: Path, output_dir: Path) -> None:
     names, patterns = ([], [f"{IMAGES}/frame_*.jpg"]) if is_video(sources[0]) else (frame_names(sources), [])
     with Destination(output_dir, "ns-camp poses", [TRANSFORMS, POINTS, *names], patterns, sources).staged() as staging:
         capture = posed_capture(data)
+        say(describe_poses(data, capture))
         for name in (TRANSFORMS, POINTS, *listed_frames(capture)):
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(capture / name, staging / name)
