@@ -203,6 +203,11 @@ class FastDataManager(VanillaDataManager):
             self._saved = SavedCapture.of(datasets, self.photo_folder(), self.train_dataset.store is not None)
         return self._saved.state
 
+    def forget_photos(self) -> None:
+        """Frees the photos after training, and keeps what a checkpoint would."""
+        self.save_capture()
+        self.train_dataset.saved, self.train_dataset.store, self._train_batches = self._saved, None, None
+
     def setup_train(self) -> None:
         """Nothing yet: see `train_batches`."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import shlex
 import signal
 import sys
@@ -70,6 +71,8 @@ class FastTrainer(Trainer):
             for each in (self._config_to_save, config):
                 set_data(each, getattr(saved, "place", None) or config.pipeline.datamanager.data)
         self._held_folder = ExitStack()
+        self.saves = True
+        """Whether checkpoints are written."""
         if config.viewer.websocket_port is None:
             # nerfstudio's search for a port binds all interfaces; viser tries the next port on the chosen host.
             config.viewer.websocket_port = config.viewer.websocket_port_default
@@ -248,6 +251,9 @@ class FastTrainer(Trainer):
             return
         self._check_loss()
         self.pipeline.check_health()
+        self._next_save_time = math.inf
+        if not self.saves:
+            return
         state = {
             "step": step,
             "pipeline": self.pipeline.checkpoint_state(self.finished),

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import difflib
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_type_hints
 
 from nerfstudio.engine.trainer import TrainerConfig
 
@@ -76,6 +78,31 @@ def restore_settings(config: TrainerConfig, saved: dict[str, Any]) -> list[str]:
             set_setting(config, name, restored)
             changes.append(f"{_flag(name)} {restored}")
     return changes
+
+
+def apply_settings(config: TrainerConfig, values: Mapping[str, Any]) -> None:
+    """Set parts of the plan by the names of their flags, checked as the command line would check them."""
+    known = plan_settings(config)
+    for flag, value in values.items():
+        if (name := flag.lstrip("-").replace("-", "_")) not in known or name == DATAPARSER:
+            guesses = difflib.get_close_matches(name, known) or [each for each in known if each.endswith(f".{name}")]
+            raise UserError(f"There is no setting {flag!r}." + "".join(f" Try {guess!r}." for guess in guesses[:1]))
+        parent_name, _, key = name.rpartition(".")
+        parent = get_setting(config, parent_name) if parent_name else config
+        value = tuple(value) if isinstance(value, list) else value
+        if is_dataclass(parent) and not _fits(value, kind := get_type_hints(type(parent))[key]):
+            raise UserError(f"{flag} takes {kind}, and {value!r} is not that.")
+        set_setting(config, name, value)
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    from typeguard import TypeCheckError, check_type
+
+    try:
+        check_type(value, kind)
+    except TypeCheckError:
+        return False
+    return True
 
 
 def _flatten(name: str, value: Any, settings: dict[str, Any]) -> None:

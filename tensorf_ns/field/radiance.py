@@ -141,9 +141,7 @@ class TensoRFField(Field):
         """
         points = self.space.to_unit(positions)
         close = ((self.feature_at(SURFACE_DEPTH) - self.features_at(positions)) / _FEATURES_PER_VOXEL).clamp(-1, 1)
-        last = points.new_tensor(self.size) - 1
-        x, y, z = (torch.minimum(points.clamp(0, 1) * last, last - 1).long() // CELL).unbind(1)
-        return _SMALL_VOXEL * (close + CELL * (self.distance_grid[z, y, x].float() - 1).relu())[:, None]
+        return _SMALL_VOXEL * (close + CELL * (self._cell_distances(points).float() - 1).relu())[:, None]
 
     def get_density(self, ray_samples: RaySamples) -> tuple[Tensor, Tensor]:
         """Density per world unit along each ray, and the appearance components."""
@@ -156,6 +154,20 @@ class TensoRFField(Field):
         is_inside = ((points >= 0) & (points <= 1)).all(1)
         depths = self.rule.optical_depth(self.density(points, summed=True)) * is_inside
         return (depths / self.step_length).view(*positions.shape[:-1], 1)
+
+    def world_density(self, positions: Tensor, directions: Tensor) -> Tensor:
+        """Density [N] per world unit along unit `directions` [N, 3], and zero wherever the march skips."""
+        points = self.space.to_unit(positions)
+        features = self.features_at(positions)
+        is_matter = (features > self.rule.least_feature) & (self._cell_distances(points) == 0)
+        return (
+            is_matter * self.rule.optical_depth(features) / self.step_length * self.stretch(positions, directions)[:, 0]
+        )
+
+    def _cell_distances(self, points: Tensor) -> Tensor:
+        last = points.new_tensor(self.size) - 1
+        x, y, z = (torch.minimum(points.clamp(0, 1) * last, last - 1).long() // CELL).unbind(1)
+        return self.distance_grid[z, y, x]
 
     def stretch(self, positions: Tensor, directions: Tensor) -> Tensor:
         """The length [..., 1], in the space's measure, of one world unit along each direction."""

@@ -1,0 +1,12 @@
+"""Train, open and draw radiance fields from Python. docs/python.md starts with a worked example.
+
+Positions and lengths are in the capture's own frame and units. Arrays are NumPy's.
+"""
+
+from core_ns.errors import UserError
+from fastfields.camera import Camera
+from fastfields.factors import FactoredGrid, Factors
+from fastfields.runs import load, train
+from fastfields.scene import Picture, Scene
+
+__all__ = ["Camera", "FactoredGrid", "Factors", "Picture", "Scene", "UserError", "load", "train"]
