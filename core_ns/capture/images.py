@@ -8,7 +8,7 @@ import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,6 @@ Size = tuple[int, int]
 """Width and height in pixels."""
 Picture = Literal["stored", "displayed"]
 """A photo's pixels as they lie in the file, or turned as its EXIF orientation says."""
-Item = TypeVar("Item")
 
 END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 NUM_ALPHA_PROBES = 8
@@ -42,7 +41,7 @@ _TO_DISPLAYED = {
 }
 
 
-def spread_evenly(items: Sequence[Item], count: int) -> list[Item]:
+def spread_evenly[Item](items: Sequence[Item], count: int) -> list[Item]:
     """At most `count` of `items`, at even steps."""
     return list(items[:: max(1, -(-len(items) // count))])
 

@@ -4,14 +4,12 @@ import contextlib
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from numba.core.caching import FunctionCache
 
-Compiled = TypeVar("Compiled")
 
-
-def compile_cached(function: Any, compile: Callable[[bool], Compiled]) -> Compiled:
+def compile_cached[Compiled](function: Any, compile: Callable[[bool], Compiled]) -> Compiled:
     """What `compile(cache=True)` gives, after any cached files of `function` that fail their checksum are deleted.
 
     The function's name must be its own among those in the cache. Where the cache cannot be written, it goes without.

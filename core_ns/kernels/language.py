@@ -12,7 +12,7 @@ CPU backend replaces them with vector instructions. Arrays are flat, and float l
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -55,10 +55,7 @@ class Work(NamedTuple):
     """The number of CPU threads, or 1 on CUDA."""
 
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Marks a function that kernel bodies may call."""
     vars(function)["is_kernel_code"] = True
     return function

@@ -5,12 +5,10 @@ gradients, and take every decision that depends on data from rank 0.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
-
-Value = TypeVar("Value")
 
 
 def is_shared() -> bool:
@@ -21,7 +19,7 @@ def rank() -> int:
     return distributed.get_rank() if is_shared() else 0
 
 
-def agreed(find: Callable[[], Value]) -> Value:
+def agreed[Value](find: Callable[[], Value]) -> Value:
     """What `find` returns on rank 0, which alone calls it. Tensors in it must be on the CPU."""
     if not is_shared():
         return find()

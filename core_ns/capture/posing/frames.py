@@ -5,16 +5,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from core_ns.capture.images import Size
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 IMAGES, TRANSFORMS, POINTS = "images", "transforms.json", "sparse_pc.ply"
 """What a capture's folder holds."""
@@ -55,7 +51,9 @@ def thread_count() -> int:
     return min(cores, int(wanted)) if wanted.isdigit() and int(wanted) else cores
 
 
-def for_each(stage: str, work: Callable[[Item], Result], items: Sequence[Item], report: Report) -> list[Result]:
+def for_each[Item, Result](
+    stage: str, work: Callable[[Item], Result], items: Sequence[Item], report: Report
+) -> list[Result]:
     """The results of `work` on several threads, in the order of `items`."""
     pool = ThreadPoolExecutor(min(thread_count(), MAX_THREADS))
     try:
@@ -64,7 +62,7 @@ def for_each(stage: str, work: Callable[[Item], Result], items: Sequence[Item], 
         pool.shutdown(cancel_futures=True)
 
 
-def counted(stage: str, items: Iterable[Item], total: int, report: Report) -> Iterable[Item]:
+def counted[Item](stage: str, items: Iterable[Item], total: int, report: Report) -> Iterable[Item]:
     """`items`, reported as they pass."""
     for done, item in enumerate(items, 1):
         report(stage, min(done, total), total)
