@@ -22,6 +22,8 @@ class NerfactoCampModel(CampModel, NerfactoModel):
         # nerfacto builds an LPIPS network with no way to decline it, which needs a download and fills the checkpoint.
         with mock.patch("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", lambda **_: None):
             super().populate_modules()
+        if backdrop := (self.kwargs.get("metadata") or {}).get("backdrop"):
+            self.renderer_rgb.background_color = torch.tensor(backdrop) / 255
 
     def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:  # type: ignore[override]
         """A picture must not count as an update of the proposals, or a rank with a viewer would fall out of step."""

@@ -19,7 +19,8 @@ from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIn
 
 from core_ns.cameras.rays import PixelRays
 from core_ns.capture.files import reduction_of
-from core_ns.data.dataset import check_dataset
+from core_ns.capture.images import UNSURE_ALPHA
+from core_ns.data.dataset import check_dataset, check_views
 from core_ns.data.pixels import ErrorSampler, PixelStore
 from core_ns.data.stored import StoredDataset
 from core_ns.dataparser import CaptureDataParserConfig, photo_folder
@@ -27,9 +28,11 @@ from core_ns.errors import UserError
 from core_ns.runs.checkpoint import require_entries
 from core_ns.runs.ranges import within
 from core_ns.space.layout import SceneLayout
+from core_ns.system.console import say
 from core_ns.system.memory import available_memory
 
 if TYPE_CHECKING:
+    from core_ns.data.background import Background
     from core_ns.runs.saved_capture import SavedCapture
 
 VIEW_INDEX = "training_view"
@@ -78,7 +81,7 @@ class Batches:
         force_device: bool,
         with_colours: bool = True,
     ) -> None:
-        self._device = device
+        self._device, self._has_flat_backdrop = device, with_colours and bool(dataset.metadata.get("backdrop"))
         sizes = torch.cat([dataset.cameras.height, dataset.cameras.width], 1)
         if with_colours:
             dataset.find_photos()
@@ -100,19 +103,18 @@ class Batches:
     def draw(self) -> tuple[RayBundle, dict[str, Any]]:
         """Rays, with their `indices` (image, row, column), `image` (RGB or RGBA), `tiles` and `probabilities`.
 
-        The rays' metadata holds the indices too, from which a camera optimizer makes them anew.
+        The rays' metadata holds the indices too, from which a camera optimizer makes them anew. Where alpha
+        was found from a flat backdrop, `is_unsure` [R, 1] marks the pixels that may show the backdrop after all.
         """
         pixels, tiles, probabilities = self.sampler.draw()
         colours = self._images[pixels].to(self._device) / 255
         pixels = pixels.to(self._device)
         rays = self._make_rays(pixels)
         rays.metadata["indices"] = pixels
-        return rays, {
-            "indices": pixels,
-            "image": colours,
-            "tiles": tiles,
-            "probabilities": probabilities.to(self._device),
-        }
+        batch = {"indices": pixels, "image": colours, "tiles": tiles, "probabilities": probabilities.to(self._device)}
+        if self._has_flat_backdrop:
+            batch["is_unsure"] = (255 * colours[:, 3:]).round() == UNSURE_ALPHA
+        return rays, batch
 
 
 class FastDataManager(VanillaDataManager):
@@ -135,7 +137,8 @@ class FastDataManager(VanillaDataManager):
         self.test_mode = self.test_split = "val" if test_mode == "val" else "test"
         config.data = config.dataparser.data = Path(config.data or config.dataparser.data)
         self.dataparser: Any = config.saved_capture or config.dataparser.setup()
-        self.train_dataparser_outputs = self.dataparser.get_dataparser_outputs(split="train")
+        self._background: Background | None = None
+        self.train_dataparser_outputs = self._outputs("train")
         self.train_dataset, self.eval_dataset = self.create_train_dataset(), self.create_eval_dataset()
         self.exclude_batch_keys_from_device = self.train_dataset.exclude_batch_keys_from_device
         self._train_batches: Batches | None = None
@@ -147,12 +150,24 @@ class FastDataManager(VanillaDataManager):
         self.draws_colours = True
         """Exporters want only the rays, for which no photo needs decoding."""
 
-    def _dataset(self, outputs: DataparserOutputs) -> StoredDataset:
+    def _outputs(self, split: str) -> DataparserOutputs:
+        """Our dataparsers and a saved run say what the photos' background is. For a stock one it is found here."""
+        outputs = self.dataparser.get_dataparser_outputs(split=split)
         if not outputs.cameras.shape:
             raise UserError(
                 f"nerfstudio's {type(self.dataparser).__name__} dataparser garbles a split of one image. "
                 "Leave the dataparser's name out of the command to use auto-data."
             )
+        if split == "train" and self.config.saved_capture is None and "is_cut_out" not in outputs.metadata:
+            from core_ns.data.background import find_background  # slow to import
+
+            check_views(outputs.image_filenames, outputs.cameras)
+            self._background = find_background(outputs)
+            for line in self._background.describe():
+                say(line)
+        return self._background.applied_to(outputs) if self._background else outputs
+
+    def _dataset(self, outputs: DataparserOutputs) -> StoredDataset:
         parser, factor = self.config.dataparser, self.config.downscale_factor
         # Where `ns-render dataset` puts its own factor. A stock parser's may have chosen reduced files already.
         asked = getattr(parser, "downscale_factor", None) or 0
@@ -175,7 +190,7 @@ class FastDataManager(VanillaDataManager):
 
     def held_out_dataset(self, split: str) -> StoredDataset:
         """The views of "val" or "test"."""
-        outputs = self.dataparser.get_dataparser_outputs(split=split)
+        outputs = self._outputs(split)
         if not outputs.image_filenames:  # stock dataparsers hold nothing out of a small capture
             outputs = self.train_dataparser_outputs
             outputs = replace(outputs, metadata={**outputs.metadata, "held_out": False})
@@ -238,7 +253,7 @@ class FastDataManager(VanillaDataManager):
         from core_ns.space.choose_layout import choose_layout  # slow to import, and needed only to start a run
 
         outputs, config = self.train_dataparser_outputs, self.config
-        return choose_layout(outputs, self.train_dataset.is_cut_out, config.scene_space, config.scene_scale)
+        return choose_layout(outputs, config.scene_space, config.scene_scale)
 
     def next_train(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
         self.train_count += 1

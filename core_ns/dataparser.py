@@ -41,6 +41,9 @@ class CaptureDataParserConfig(DataParserConfig):
     """Hold out every n-th image by name, unless the capture has a split of its own."""
     train_on_all: bool = False
     """Train on every image and hold none out."""
+    cut_out: bool | None = None
+    """Whether what is transparent, masked or of one flat colour is the empty space around an object. By default, the
+    outlines decide."""
     downscale_factor: tyro.conf.Suppress[int | None] = None
     """Where `ns-render dataset` puts its --downscale-factor. Training has the datamanager's flag."""
 
@@ -70,7 +73,9 @@ class CaptureDataParser(DataParser):
         if config.eval_interval < 2:
             raise UserError(f"--eval-interval must be 2 or more, not {config.eval_interval}. See also --train-on-all.")
         path = cached_demo(config.demo) if config.data == DEMO_DATA else config.data.expanduser()
-        prepared = PreparedCapture(self._read(path), config.eval_interval, config.train_on_all, self.stored_frame)
+        prepared = PreparedCapture(
+            self._read(path), config.eval_interval, config.train_on_all, self.stored_frame, config.cut_out
+        )
         for line in prepared.describe():
             CONSOLE.out(line, highlight=False)
         return prepared

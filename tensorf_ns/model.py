@@ -136,6 +136,11 @@ class TensoRFModel(Model):
         truth = batch["image"]
         if truth.shape[1] == 4:
             truth = torch.lerp(outputs.get("background", self.background), truth[:, :3], truth[:, 3:])
+        if "is_unsure" in batch and "background" in outputs:
+            # Such a pixel is judged in front of the photos' own backdrop, where it may be opaque or not.
+            truth = truth + batch["is_unsure"] * (1 - outputs["accumulation"]) * (
+                outputs["background"] - self.background
+            )
         outputs["squared_errors"] = errors = (outputs["rgb"] - truth).square() @ truth.new_full((3,), 1 / 3)
         evenness = 1 / batch["probabilities"]
         return {"psnr": -10 * torch.log10(errors.detach() @ evenness / evenness.sum())}

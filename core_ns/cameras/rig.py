@@ -74,7 +74,14 @@ class Rig:
         return local[(across <= self.half_angles[index, 0]) & (upward <= self.half_angles[index, 1])]
 
     def focus(self) -> Array | None:
-        """The point that the cameras look at, or None if they look outward or all one way."""
+        """The point that most cameras have in view, or None if they look outward or all one way."""
+        if (point := self.crossing()) is None:
+            return None
+        faces_point: NDArray[np.bool_] = self._off_axis(point) < np.arctan(self.half_tangents.max(axis=-1))
+        return point if faces_point.mean() > 0.7 else None
+
+    def crossing(self) -> Array | None:
+        """The point closest to the cameras' axes, or None if it lies behind them or they are parallel."""
         across_axis = np.eye(3) - self.axes[:, :, None] * self.axes[:, None, :]
         weights = np.ones(len(self))
         for _ in range(8):
@@ -83,11 +90,11 @@ class Rig:
             if np.linalg.eigvalsh(normal)[0] < 1e-3:
                 return None
             pull = np.average(np.einsum("nij,nj->ni", across_axis, self.origins), axis=0, weights=weights)
-            focus = np.linalg.solve(normal, pull)
-            offsets = focus - self.origins
-            misses = np.linalg.norm(np.cross(offsets, self.axes), axis=-1)
-            off_axis = np.arctan2(misses, (offsets * self.axes).sum(axis=-1))
-            # Cameras that glance elsewhere must not drag the focus.
-            weights = 1 / (1 + (off_axis / 0.2) ** 2)
-        faces_focus: NDArray[np.bool_] = off_axis < np.arctan(self.half_tangents.max(axis=-1))
-        return focus if faces_focus.mean() > 0.7 else None
+            point = np.linalg.solve(normal, pull)
+            # Cameras that glance elsewhere must not drag the point.
+            weights = 1 / (1 + (self._off_axis(point) / 0.2) ** 2)
+        return point if np.median(self._off_axis(point)) < np.pi / 2 else None
+
+    def _off_axis(self, point: Array) -> Array:
+        offsets = point - self.origins
+        return np.arctan2(np.linalg.norm(np.cross(offsets, self.axes), axis=-1), (offsets * self.axes).sum(axis=-1))

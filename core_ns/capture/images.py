@@ -26,6 +26,8 @@ Picture = Literal["stored", "displayed"]
 
 END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 NUM_ALPHA_PROBES = 8
+UNSURE_ALPHA = 254
+"""Marks a pixel that may show a flat backdrop or the subject. Its colour is right in front of that backdrop only."""
 QUARTER_TURNS = {3: 2, 4: 2, 5: 1, 6: 1, 7: 3, 8: 3}
 """The clockwise turns that bring the top of the displayed picture to the top, by EXIF orientation."""
 
@@ -67,13 +69,20 @@ def _orientation(image: Image.Image) -> int:
     return code if code in _TO_DISPLAYED else 1
 
 
+def _decoded_picture(image: Image.Image) -> Picture:
+    return "displayed" if image.format in _TURNED_BY_DECODER else "stored"
+
+
 def _correction(image: Image.Image, picture: Picture | None) -> int:
     """The EXIF orientation that leads from what the decoder gives to `picture`."""
-    decoded = "displayed" if image.format in _TURNED_BY_DECODER else "stored"
-    if picture in (None, decoded):
+    if picture in (None, _decoded_picture(image)):
         return 1
     code = _orientation(image)
-    return code if picture == "displayed" else {6: 8, 8: 6}.get(code, code)
+    return code if picture == "displayed" else _inverse(code)
+
+
+def _inverse(code: int) -> int:
+    return {6: 8, 8: 6}.get(code, code)
 
 
 def _oriented_size(size: Size, code: int) -> Size:
@@ -114,16 +123,16 @@ def _is_whole(image: Image.Image, path: Path) -> bool:
     return image.format == "WEBP"  # its decoder has checked the length already
 
 
+def _has_shape(size: Size, expected: Size) -> bool:
+    (width, height), aspect = size, expected[1] / expected[0]
+    coarser_pixel = max(1, width / expected[0])
+    return abs(width * aspect - height) <= (1 + aspect) * coarser_pixel + 0.005 * height
+
+
 def require_same_shape(path: Path, size: Size, expected: Size, owner: str) -> None:
     """Refuses `size` unless it is `expected` at some scale, give or take the rounding of both sides."""
-
-    def fits(width: int, height: int) -> bool:
-        aspect = expected[1] / expected[0]
-        coarser_pixel = max(1, width / expected[0])
-        return abs(width * aspect - height) <= (1 + aspect) * coarser_pixel + 0.005 * height
-
-    if not fits(*size):
-        cause = "rotated" if fits(*size[::-1]) else "cropped or replaced"
+    if not _has_shape(size, expected):
+        cause = "rotated" if _has_shape(size[::-1], expected) else "cropped or replaced"
         raise UserError(
             f"{path} is {size[0]}x{size[1]}, but {owner} is {expected[0]}x{expected[1]}. It seems to have been {cause}."
         )
@@ -172,19 +181,45 @@ def size_within(size: Size, long_side: int) -> Size:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def read_mask(path: Path, size: Size) -> NDArray[np.bool_]:
-    """True where the mask is neither black nor transparent."""
-    with open_image(path) as image:
-        require_same_shape(path, image.size, size, "its photo")
-        if image.mode.startswith("I"):
-            levels = np.asarray(image)
-        else:
-            levels = np.asarray(image.convert("RGBA").convert("LA")).min(axis=-1)
-        # JPEG leaves grey ripples in black areas.
-        black = 127 if image.format == "JPEG" else 0
-    kept = Image.fromarray((levels > black).astype(np.uint8) * 255)
+def read_mask(
+    path: Path, size: Size, photo: Path | None = None, picture: Picture | None = None, is_inverted: bool = False
+) -> NDArray[np.bool_]:
+    """True where the mask of a `photo` is neither black nor transparent, or where it is if `is_inverted`."""
+    with _open_mask(path, size, photo, picture) as (image, is_lossy):
+        levels = image if image.mode.startswith("I") else np.asarray(image.convert("RGBA").convert("LA")).min(axis=-1)
+        # Lossy formats leave grey ripples in black areas.
+        kept = (np.asarray(levels) > (127 if is_lossy else 0)) != is_inverted
     # A reduced pixel that mixes in anything masked is masked too.
-    return np.asarray(kept.resize(size, Image.Resampling.BOX)) == 255
+    return _reduced_mask(kept, size) == 255
+
+
+def read_subject_mask(path: Path, size: Size, photo: Path, picture: Picture | None) -> NDArray[np.uint8]:
+    """The share of each pixel that a mask keeps, up to 255. A soft mask ends at half its height, not in its haze."""
+    with _open_mask(path, size, photo, picture) as (image, is_lossy):
+        levels = np.asarray(image if image.mode.startswith("I") else image.convert("L"))
+        if image.has_transparency_data and (alpha := np.asarray(image.convert("RGBA").getchannel("A"))).min() < 255:
+            levels = alpha
+    # A low peak is a label's number or colour.
+    return _reduced_mask(levels > (levels.max() // 2 if is_lossy or levels.max() >= 250 else 0), size)
+
+
+@contextmanager
+def _open_mask(
+    path: Path, size: Size, photo: Path | None, picture: Picture | None
+) -> Iterator[tuple[Image.Image, bool]]:
+    """The mask turned as `picture` is, and whether its format is lossy."""
+    with open_image(path) as image:
+        code = _correction(image, picture)
+        if photo and picture and not _has_shape(_oriented_size(image.size, code), size):
+            # Tools that make masks write no EXIF data, and differ in which picture they look at.
+            code = read_orientation(photo)
+            code = code if picture == "displayed" else _inverse(code)
+        require_same_shape(path, _oriented_size(image.size, code), size, "its photo")
+        yield _oriented(image, code), image.format in (("JPEG", "AVIF", "HEIF") if picture else ("JPEG",))
+
+
+def _reduced_mask(kept: NDArray[np.bool_], size: Size) -> NDArray[np.uint8]:
+    return np.array(Image.fromarray(kept * np.uint8(255)).resize(size, Image.Resampling.BOX))
 
 
 def read_depth(path: Path, photo_size: Size) -> NDArray[np.float32]:
@@ -204,19 +239,10 @@ def read_depth(path: Path, photo_size: Size) -> NDArray[np.float32]:
     return np.where(is_known, depth, np.float32("nan"))
 
 
-def _alpha_channels(paths: Sequence[Path]) -> Iterator[NDArray[np.uint8]]:
-    for path in spread_evenly(paths, NUM_ALPHA_PROBES):
-        with open_image(path) as image:
-            if image.has_transparency_data:
-                yield np.asarray(image.convert("RGBA").getchannel("A"))
-
-
 def has_transparency(paths: Sequence[Path]) -> bool:
     """Whether a sample of the images has transparent areas. Many programs write an alpha channel that is opaque."""
-    return any((alpha < 128).mean() > 1e-3 for alpha in _alpha_channels(paths))
-
-
-def shows_isolated_object(paths: Sequence[Path]) -> bool:
-    """Whether the images' borders are mostly transparent. They are not where only the sky was cut away."""
-    borders = [np.concatenate([alpha[0], alpha[-1], alpha[:, 0], alpha[:, -1]]) for alpha in _alpha_channels(paths)]
-    return bool(borders) and bool(np.concatenate(borders).mean() < 0.35 * 255)
+    for path in spread_evenly(paths, NUM_ALPHA_PROBES):
+        with open_image(path) as image:
+            if image.has_transparency_data and (np.asarray(image.convert("RGBA").getchannel("A")) < 128).mean() > 1e-3:
+                return True
+    return False

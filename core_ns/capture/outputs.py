@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
@@ -12,11 +13,16 @@ from torch import Tensor
 from core_ns.cameras.lens import make_cameras
 from core_ns.cameras.poses import Array, find_strays
 from core_ns.cameras.rig import Rig
-from core_ns.capture.images import has_transparency
+from core_ns.cameras.turning import turned, turned_poses
+from core_ns.capture.images import QUARTER_TURNS, read_orientation
 from core_ns.capture.split import assign_splits, select_split
 from core_ns.capture.views import MIN_VIEWS, MIRROR, Capture, View
+from core_ns.data.background import Background, find_background
 from core_ns.errors import UserError
 from core_ns.space.frame import Frame, choose_frame
+
+_UPRIGHT_HEIGHT = 0.3
+"""Cameras whose up has less height than this look down, and have no way up."""
 
 
 @dataclass
@@ -34,7 +40,12 @@ class PreparedCapture:
     """A capture with its split and frame decided. A saved run passes the `stored_frame` that it was trained in."""
 
     def __init__(
-        self, capture: Capture, eval_interval: int, train_on_all: bool, stored_frame: Frame | None = None
+        self,
+        capture: Capture,
+        eval_interval: int,
+        train_on_all: bool,
+        stored_frame: Frame | None = None,
+        is_cut_out: bool | None = None,
     ) -> None:
         self.capture = capture
         views = assign_splits(capture.views, eval_interval, train_on_all)
@@ -48,13 +59,19 @@ class PreparedCapture:
         _require_enough_views(capture, self.views)
         self.points = capture.points and capture.points.without_strays()
 
-        poses = _poses(self.views)
-        rig = replace(Rig.from_cameras(make_cameras(poses, [view.lens for view in self.views])), poses=poses)
+        poses, turns = _poses(self.views), _upright_turns(self.views, capture.is_upright)
+        self._turns = {view.image: count for view, count in zip(self.views, turns, strict=True)}
+        cameras = turned(make_cameras(poses, [view.lens for view in self.views]), turns)
+        rig = replace(Rig.from_cameras(cameras), poses=turned_poses(poses, turns))
         if np.ptp(rig.origins, axis=0).max() <= 1e-12 * np.abs(rig.origins).max():
             raise UserError(f"{capture.source}: all cameras stand at one point. With no baseline, depth is unknown.")
         positions = self.points.positions if self.points else None
-        self.frame = stored_frame or choose_frame(rig, positions, _bounds(self.views))
-        self.has_alpha = has_transparency([view.image for view in select_split(self.views, "train")[0]])
+        self.frame = stored_frame or choose_frame(rig, positions, _bounds(self.views), capture.is_upright)
+        self.background: Background | None = None
+        if stored_frame is None:
+            self.background = find_background(self.outputs("train"), is_cut_out)
+            if box := self.background.box:
+                self.frame, self.background = self.frame.around(box), replace(self.background, box=box.normalised())
 
     def describe(self) -> list[str]:
         """What was read and what was left out, a line each."""
@@ -68,7 +85,8 @@ class PreparedCapture:
             lines.append(f"Skipped {len(capture.missing)} listed frame(s) with no file, such as {capture.missing[0]}")
         if self.strays:
             lines.append(f"Skipped {len(self.strays)} camera(s) far from all others, such as {self.strays[0].image}")
-        return lines + capture.notes + _describe_faults(self.faulty)
+        lines += capture.notes + _describe_faults(self.faulty)
+        return lines + (self.background.describe() if self.background else [])
 
     def outputs(self, split: str) -> CaptureOutputs:
         """The outputs for "train", "val" or "test"."""
@@ -90,12 +108,17 @@ class PreparedCapture:
         if self.points:
             metadata["points3D_xyz"] = torch.from_numpy(self.frame.map_points(self.points.positions)).float()
             metadata["points3D_rgb"] = torch.from_numpy(self.points.colors)
+        if any(view.picture for view in views):
+            metadata["pictures"] = [view.picture for view in views]
+            metadata["upright_turns"] = [self._turns[view.image] for view in views]
+            metadata["quarter_turns"] = [0] * len(views)
+        metadata |= self.background.metadata() if self.background else {}
         masks: list[Any] = [view.mask for view in views]
         transform = self.frame.transform * [*MIRROR, 1] if self.capture.is_mirrored else self.frame.transform
         return CaptureOutputs(
             image_filenames=[view.image for view in views],
             cameras=cameras,
-            alpha_color=torch.ones(3) if self.has_alpha else None,
+            alpha_color=self.background.colour if self.background else None,
             scene_box=SceneBox(aabb=torch.tensor([[-1.0] * 3, [1.0] * 3])),
             mask_filenames=masks if any(masks) else None,
             metadata=metadata,
@@ -106,6 +129,17 @@ class PreparedCapture:
 
 def _poses(views: list[View]) -> Array:
     return np.stack([view.pose for view in views])
+
+
+def _upright_turns(views: list[View], is_z_up: bool) -> list[int]:
+    """The clockwise quarter turns that stand each view's picture up, by its EXIF data or by gravity."""
+    turns = np.array([QUARTER_TURNS.get(read_orientation(v.image), 0) if v.picture == "stored" else 0 for v in views])
+    if is_z_up and not turns.any():
+        # Scanning apps store the sensor's picture with no EXIF data, however the phone is held.
+        heights = [turned_poses(_poses(views), turns + count)[:, 2, 1].mean() for count in range(4)]
+        turns += np.argmax(heights) * (max(heights) > _UPRIGHT_HEIGHT)
+    may_turn = [view.picture is not None and view.lens.camera_type is not CameraType.EQUIRECTANGULAR for view in views]
+    return (turns * may_turn).tolist()
 
 
 def _bounds(views: list[View]) -> Array | None:

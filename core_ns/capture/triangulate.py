@@ -1,7 +1,7 @@
 """Finds sparse points for a capture that has none, by matching features between views of known pose."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
 import cv2
 import numpy as np
@@ -10,7 +10,7 @@ from nerfstudio.cameras.cameras import Cameras
 
 from core_ns.cameras.poses import Array
 from core_ns.cameras.rig import Rig, rays_through
-from core_ns.capture.images import read_pixels, spread_evenly
+from core_ns.capture.images import Size, spread_evenly
 
 NUM_PAIRS = 16
 LONG_SIDE = 640
@@ -23,11 +23,13 @@ PAIR_BASELINE = 0.3
 """As a share of the rig's radius: far enough apart to measure depth, close enough to look alike."""
 
 
-def triangulate_points(cameras: Cameras, images: Sequence[Path]) -> Array:
-    """[P, 3] from a few pairs of views. There may be none, as in a scene with no texture."""
+def triangulate_points(cameras: Cameras, read_grey: Callable[[int, Size], np.ndarray]) -> Array:
+    """[P, 3] from a few pairs of views, read by index and size. There may be none, as in a scene with no texture."""
     rig = Rig.from_cameras(cameras)
     pairs = {tuple(sorted((index, _partner(rig, index)))) for index in spread_evenly(range(len(rig)), NUM_PAIRS)}
-    features = {index: _Features(cameras[index], images[index]) for index in {i for pair in pairs for i in pair}}
+    features = {
+        index: _Features(cameras[index], partial(read_grey, index)) for index in {i for pair in pairs for i in pair}
+    }
     return np.concatenate([_triangulate(features[first], features[second]) for first, second in sorted(pairs)])
 
 
@@ -41,10 +43,10 @@ def _partner(rig: Rig, index: int) -> int:
 class _Features:
     """The SIFT features of one view, as rays."""
 
-    def __init__(self, camera: Cameras, image: Path) -> None:
+    def __init__(self, camera: Cameras, read_grey: Callable[[Size], np.ndarray]) -> None:
         full_size = np.array([int(camera.width), int(camera.height)])
         size = np.ceil(full_size * min(1, LONG_SIDE / full_size.max())).astype(int)
-        grey = read_pixels(image, (int(size[0]), int(size[1])), "L")
+        grey = read_grey((int(size[0]), int(size[1])))
         keypoints, self.descriptors = cv2.SIFT.create(MAX_FEATURES).detectAndCompute(grey, np.ones_like(grey))
         self.origin = camera.camera_to_worlds[:, 3].double().numpy()
         self.directions, self.pixel_angle = np.zeros((0, 3)), 0.0

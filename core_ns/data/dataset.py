@@ -2,11 +2,12 @@
 
 import math
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from nerfstudio.cameras.cameras import CameraType
+from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 from numpy.typing import NDArray
@@ -14,16 +15,10 @@ from torch import Tensor
 
 from core_ns.cameras.lens import require_focal_lengths
 from core_ns.cameras.poses import clean_pose
-from core_ns.capture.images import (
-    QUARTER_TURNS,
-    Size,
-    has_transparency,
-    read_mask,
-    read_orientation,
-    read_pixels,
-    shows_isolated_object,
-)
+from core_ns.cameras.turning import turned, upright_cameras, upright_turns
+from core_ns.capture.images import QUARTER_TURNS, Size, has_transparency, read_orientation
 from core_ns.capture.views import MIN_VIEWS, describing
+from core_ns.data.reader import ViewReader
 from core_ns.errors import UserError
 from core_ns.system.memory import require_memory
 
@@ -33,6 +28,8 @@ DOWNSCALE_FLAG = "--pipeline.datamanager.downscale-factor"
 
 class CaptureDataset(InputDataset):
     """Reads the images of any dataparser's outputs. Its methods may be called from several threads.
+
+    Its images and `cameras` stand upright, where those of the outputs are as they were posed.
 
     Args:
         dataparser_outputs: The images and their cameras.
@@ -48,7 +45,8 @@ class CaptureDataset(InputDataset):
         if downscale_factor is not None and not downscale_factor >= 1:
             raise UserError(f"{DOWNSCALE_FLAG} must be 1 or more, not {downscale_factor}.")
         self.scale_factor = scale_factor
-        cameras = self.cameras
+        self._reader, self._turns = ViewReader(dataparser_outputs), upright_turns(dataparser_outputs)
+        self.cameras = cameras = upright_cameras(dataparser_outputs)
         self._full_sizes = torch.cat([cameras.width, cameras.height], dim=-1).double()
         factors = downscale_factor or (self._full_sizes.prod(dim=-1, keepdim=True) / MAX_PIXELS).sqrt().ceil()
         sizes = (self._full_sizes * scale_factor / factors + 1e-6).long().clamp(min=1)
@@ -58,11 +56,11 @@ class CaptureDataset(InputDataset):
         cameras.fy, cameras.cy = cameras.fy.float() * down, cameras.cy.float() * down
         cameras.width, cameras.height = sizes[:, :1].clone(), sizes[:, 1:].clone()
         cameras.metadata = dict(cameras.metadata or {})
-        self._sizes: list[Size] = [(width, height) for width, height in sizes.tolist()]
-        # It is in the pixels of the files, and becomes part of the masks.
-        self._crop_radius: float | None = cameras.metadata.pop("fisheye_crop_radius", None)
-        if not (cameras.camera_type == CameraType.FISHEYE.value).any():
-            self._crop_radius = None
+        cameras.metadata.pop("fisheye_crop_radius", None)  # it is part of the masks
+        self._posed_sizes: list[Size] = [
+            (height, width) if turns % 2 else (width, height)
+            for (width, height), turns in zip(sizes.tolist(), self._turns, strict=True)
+        ]
 
     @cached_property
     def has_alpha(self) -> bool:
@@ -70,11 +68,10 @@ class CaptureDataset(InputDataset):
         known = self.metadata.get("has_alpha")
         return has_transparency(self.image_filenames) if known is None else known
 
-    @cached_property
+    @property
     def is_cut_out(self) -> bool:
-        """Whether the images show an isolated object, so that their transparent areas are empty space."""
-        known = self.metadata.get("is_cut_out")
-        return self.has_alpha and shows_isolated_object(self.image_filenames) if known is None else known
+        """Whether the images show an isolated object. Runs of format 1 took any transparency for that."""
+        return self.metadata.get("is_cut_out", self.has_alpha)
 
     def quarter_turns(self, image_idx: int) -> int:
         """How often the image that this dataset gives must be turned clockwise to stand upright."""
@@ -90,25 +87,32 @@ class CaptureDataset(InputDataset):
     @property
     def has_masks(self) -> bool:
         """Whether `get_numpy_mask` gives arrays."""
-        return self._dataparser_outputs.mask_filenames is not None or self._crop_radius is not None
+        return self._reader.has_masks
 
     def get_numpy_image(self, image_idx: int) -> NDArray[np.uint8]:
         """[H, W, 4] with straight alpha if `has_alpha`, else [H, W, 3], at the size of the image's camera."""
-        return read_pixels(self.image_filenames[image_idx], self._sizes[image_idx], "RGBA" if self.has_alpha else "RGB")
+        read = self._reader.with_alpha if self.has_alpha else self._reader.photo
+        return self._upright(read(image_idx, self._posed_sizes[image_idx]), image_idx)
 
     def get_numpy_mask(self, image_idx: int) -> NDArray[np.bool_] | None:
         """[H, W], true for pixels to train on. None for every image of a capture without masks."""
         if not self.has_masks:
             return None
-        width, height = self._sizes[image_idx]
-        paths = self._dataparser_outputs.mask_filenames
-        path = paths[image_idx] if paths else None
-        mask = read_mask(path, (width, height)) if path else np.ones((height, width), dtype=bool)
-        if self._crop_radius is not None:
-            rows, columns = np.ogrid[:height, :width]
-            radius = self._crop_radius * width / float(self._full_sizes[image_idx, 0])
-            mask &= np.hypot(rows + 0.5 - height / 2, columns + 0.5 - width / 2) <= radius
-        return mask
+        return self._upright(self._reader.mask(image_idx, self._posed_sizes[image_idx]), image_idx)
+
+    def _upright(self, image: NDArray, image_idx: int) -> NDArray:
+        return np.ascontiguousarray(np.rot90(image, -self._turns[image_idx]))
+
+    def as_posed(self, camera: Cameras, image_idx: int) -> Cameras:
+        """A camera [1] of the upright image, turned back to the picture that the capture's poses are for."""
+        return turned(camera, [-self._turns[image_idx]])
+
+    def posed_mask(self, image_idx: int) -> NDArray[np.bool_]:
+        """The mask that a copy of the capture needs: as posed, at the file's size, also where it became alpha."""
+        size = self._reader.sizes[image_idx]
+        if self.metadata.get("masks_keep_subject") and (kept := self._reader.subject_mask(image_idx, size)) is not None:
+            return kept > 127
+        return self._reader.mask(image_idx, size)
 
     def get_image_float32(self, image_idx: int) -> Tensor:
         """[H, W, 3] in [0, 1], blended on the dataparser's alpha colour or else on white."""
@@ -131,9 +135,8 @@ class CaptureDataset(InputDataset):
         return data
 
 
-def check_dataset(dataset: CaptureDataset) -> None:
-    """Refuses a training set that cannot be trained on. Stock dataparsers check none of this."""
-    images, cameras = dataset.image_filenames, dataset.cameras
+def check_views(images: list[Path], cameras: Cameras) -> None:
+    """Refuses training views that cannot be trained on. Stock dataparsers check none of this."""
     if len(images) < MIN_VIEWS:
         place = f" in {images[0].parent}" if images else ""
         raise UserError(f"Too few views{place}: {len(images)} to train on, where at least {MIN_VIEWS} are needed.")
@@ -145,6 +148,11 @@ def check_dataset(dataset: CaptureDataset) -> None:
             clean_pose(pose)
             require_focal_lengths(*focal_length)
 
+
+def check_dataset(dataset: CaptureDataset) -> None:
+    """Refuses a training set that is broken, or does not fit in memory."""
+    images, cameras = dataset.image_filenames, dataset.cameras
+    check_views(images, cameras)
     bytes_per_pixel = 3 + dataset.has_alpha + dataset.has_masks
     num_bytes = bytes_per_pixel * int((cameras.width * cameras.height).sum())
     factor = float(dataset._full_sizes[0, 0] / cameras.width[0])

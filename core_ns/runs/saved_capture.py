@@ -53,9 +53,7 @@ class SavedCapture:
         photos = training if in_memory else _reduced(training._dataparser_outputs)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             views = range(len(training))
-            thumbnails = list(
-                pool.map(lambda view: encode_thumbnail(thumbnail_of(photos.get_numpy_image(view))), views)
-            )
+            thumbnails = list(pool.map(lambda view: encode_thumbnail(_thumbnail(photos, view)), views))
             masks = [encode_mask(mask) for mask in map(training.get_numpy_mask, views) if mask is not None]
         splits = {}
         for name, dataset in datasets.items():
@@ -107,7 +105,7 @@ class SavedCapture:
             raise UserError(f"{place} lacks {len(missing)} of the {len(paths)} training photos, such as {missing[0]}.")
         photos = _reduced(found["train"])
         for view in range(0, len(paths), -(-len(paths) // _COMPARED_PHOTOS)):
-            if not look_alike(thumbnail_of(photos.get_numpy_image(view)), self.thumbnail(view)):
+            if not look_alike(_thumbnail(photos, view), self.thumbnail(view)):
                 raise UserError(f"{paths[view]} is not the photo that it was trained on, so that is another capture.")
         for split, outputs in found.items():  # in place, for the datasets that hold them
             vars(self.get_dataparser_outputs(split)).update(vars(outputs))
@@ -119,6 +117,11 @@ def photos_needed(cause: str) -> UserError:
     has_flag = command is None or hasattr(command, "data")
     remedy = "with --data" if has_flag else f"by putting {DATA_VARIABLE}=PATH before the command"
     return UserError(f"This needs the run's photos, but {cause} Name the capture's place {remedy}.")
+
+
+def _thumbnail(photos: CaptureDataset, view: int) -> NDArray[np.uint8]:
+    pixels = photos.get_numpy_image(view)
+    return thumbnail_of(pixels[..., :3] if photos.metadata.get("backdrop") else pixels)  # it has its own backdrop
 
 
 def _reduced(outputs: DataparserOutputs) -> CaptureDataset:

@@ -1,4 +1,4 @@
-"""Chooses the scene space from the cameras, sparse points, depth bounds and alpha."""
+"""Chooses the scene space from the cameras, sparse points, depth bounds and silhouettes."""
 
 from typing import Literal
 
@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from core_ns.cameras.poses import Array, find_strays
 from core_ns.cameras.rig import Rig
+from core_ns.cameras.turning import upright_cameras
 from core_ns.capture.triangulate import triangulate_points
+from core_ns.data.reader import ViewReader
 from core_ns.errors import UserError
 from core_ns.space.forward import fit_forward_layout, suits_forward_layout
 from core_ns.space.layout import SceneLayout
-from core_ns.space.subject import MIN_POINTS, Box, box_around_subject, cube_in_focus, guess_points, nearest_content
+from core_ns.space.subject import MIN_POINTS, Box, box_around_subject, guess_points, nearest_content
 
 NEAR_SHARE = 0.4
 """The part of the way to the nearest known content that is left empty: floaters gather there."""
@@ -21,11 +23,10 @@ NEAR_SHARE = 0.4
 
 def choose_layout(
     outputs: DataparserOutputs,
-    is_cut_out: bool,
     kind: Literal["auto", "box", "contract", "forward"] = "auto",
     scale: float = 1.0,
 ) -> SceneLayout:
-    """The layout for the training `outputs` of any dataparser.
+    """The layout for the training `outputs` of any dataparser, with `Background.metadata` among theirs.
 
     `scale` enlarges the region. For `forward` it widens the frustum and brings its near plane closer. A capture with
     no points or bounds has some of its photos matched, which takes seconds and may differ a little between machines:
@@ -34,15 +35,14 @@ def choose_layout(
     if not 0 < scale < np.inf:
         raise UserError(f"--pipeline.datamanager.scene-scale must be above 0, not {scale:g}.")
     kept = np.flatnonzero(~find_strays(Rig.from_cameras(outputs.cameras).origins))
-    cameras = outputs.cameras[torch.from_numpy(kept)]
+    cameras = upright_cameras(outputs)[torch.from_numpy(kept)]
     rig = Rig.from_cameras(cameras)
 
-    if kind in ("auto", "box") and is_cut_out:
+    if kind in ("auto", "box") and outputs.metadata.get("is_cut_out"):
         kind = "box"
-        if cube := cube_in_focus(rig):
-            low, high = outputs.scene_box.aabb.double().numpy()
-            cube = cube.snapped_to(Box((low + high) / 2, (high - low) / 2, np.eye(3)))
-            return _box_layout("box", cube, scale, near=0.1 * cube.reach)
+        if stored := outputs.metadata["subject_box"]:
+            box = Box(np.array(stored[0]), np.array(stored[1]), np.eye(3))
+            return _box_layout("box", box, scale, near=0.1 * box.reach)
 
     points, bounds = known_content(outputs, kept)
     if len(points) < MIN_POINTS:
@@ -74,8 +74,8 @@ def known_content(outputs: DataparserOutputs, views: NDArray[np.intp]) -> tuple[
     points = outputs.metadata.get("points3D_xyz", torch.zeros(0, 3)).double().numpy()
     points = points[np.isfinite(points).all(axis=-1)]
     if len(points) < MIN_POINTS and bounds is None:
-        images = [outputs.image_filenames[index] for index in views]
-        points = triangulate_points(outputs.cameras[torch.from_numpy(views)], images)
+        cameras, reader = outputs.cameras[torch.from_numpy(views)], ViewReader(outputs)
+        points = triangulate_points(cameras, lambda index, size: reader.photo(views[index], size, "L"))
     return points, bounds
 
 

@@ -1,8 +1,4 @@
-"""Chooses the frame that models work in: z up, with the subject inside [-1, 1].
-
-Checkpoints hold positions in this frame and it is found again at every load, so it follows from poses, points and
-bounds alone, never from decoded pixels.
-"""
+"""Chooses the frame that models work in: z up, with the subject inside [-1, 1]."""
 
 from dataclasses import dataclass, replace
 
@@ -33,10 +29,15 @@ class Frame:
         rotations = self.transform[:, :3] @ poses[:, :, :3]
         return np.concatenate([rotations, self.map_points(poses[:, :, 3])[:, :, None]], axis=-1)
 
+    def around(self, box: Box) -> "Frame":
+        """The frame in which `box`, which is given in this one, is centred and just fits in [-1, 1]."""
+        shift = np.column_stack([np.zeros((3, 3)), box.center / self.scale])
+        return Frame(self.transform - shift, self.scale / box.reach)
 
-def choose_frame(rig: Rig, points: Array | None, bounds: Array | None) -> Frame:
-    """The frame for cameras, sparse points and per-view depth bounds in the input's frame."""
-    rotation = _upright_rotation(rig)
+
+def choose_frame(rig: Rig, points: Array | None, bounds: Array | None, is_upright: bool = False) -> Frame:
+    """The frame for cameras, sparse points and per-view depth bounds in the input's, whose z may be known as up."""
+    rotation = np.eye(3) if is_upright else _upright_rotation(rig)
     upright = Frame(np.column_stack([rotation, np.zeros(3)]))
     rig = replace(rig, poses=upright.map_poses(rig.poses))
     if points is not None and len(points) >= MIN_POINTS:
@@ -45,7 +46,7 @@ def choose_frame(rig: Rig, points: Array | None, bounds: Array | None) -> Frame:
         subject = cube.snapped_to(Box.cube(np.zeros(3), BLENDER_HALF_SIZE))
     else:
         subject = box_around_subject(rig, guess_points(rig, bounds))
-    return Frame(np.column_stack([rotation, -subject.center]), 1 / subject.reach)
+    return upright.around(subject)
 
 
 def _upright_rotation(rig: Rig) -> Array:

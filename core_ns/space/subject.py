@@ -46,6 +46,24 @@ class Box:
         """Half of the longest side."""
         return float(self.half_size.max())
 
+    def normalised(self) -> "Box":
+        """This box at the origin, with a reach of 1."""
+        return Box(np.zeros(3), self.half_size / self.reach, self.axes)
+
+    def contains(self, points: Array) -> Array:
+        """[P]: whether each of `points` [P, 3] is inside."""
+        return (np.abs((points - self.center) @ self.axes.T) <= self.half_size).all(axis=-1)
+
+    def holds(self, other: "Box") -> bool:
+        """Whether `other`, which has the same axes, lies within this box."""
+        return bool((np.abs(self.axes @ (other.center - self.center)) + other.half_size <= self.half_size).all())
+
+    def joined(self, other: "Box") -> "Box":
+        """The box around two that follow the frame's axes."""
+        low = np.minimum(self.center - self.half_size, other.center - other.half_size)
+        high = np.maximum(self.center + self.half_size, other.center + other.half_size)
+        return Box((low + high) / 2, (high - low) / 2, self.axes)
+
     def snapped_to(self, stated: "Box") -> "Box":
         """`stated` if this estimate roughly agrees with it, else this estimate."""
         error = np.abs(self.center - stated.center) + np.abs(self.half_size - stated.half_size)

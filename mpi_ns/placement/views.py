@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from core_ns.cameras.poses import Array, find_strays
 from core_ns.cameras.rig import Rig
+from core_ns.cameras.turning import upright_cameras
 from core_ns.errors import UserError
 from core_ns.space.choose_layout import known_content
 from core_ns.space.forward import MAX_TURN, mean_pose, turns_from
@@ -37,7 +38,7 @@ class Views(NamedTuple):
 
 
 def choose_views(outputs: DataparserOutputs, config: MPIModelConfig) -> Views:
-    rig = Rig.from_cameras(outputs.cameras)
+    rig = Rig.from_cameras(upright_cameras(outputs))
     views, reference = np.flatnonzero(~find_strays(rig.origins)), None
     if config.reference_view is not None:
         reference = _find_view(outputs.image_filenames, config.reference_view)

@@ -84,3 +84,10 @@ def test_images_that_cannot_fit_name_the_flag(tmp_path):
     dataset = CaptureDataset(described(tmp_path, [(10**7, 10**7)] * 3), downscale_factor=1)
     with refused("900,000.0 GB", "--pipeline.datamanager.downscale-factor"):
         check_dataset(dataset)
+
+
+def test_a_dataset_with_its_findings_opens_no_file(tmp_path):
+    outputs = parse(tiny(tmp_path, "orbit"))
+    for path in outputs.image_filenames:
+        path.unlink()
+    assert CaptureDataset(outputs).findings() == {"has_alpha": True, "is_cut_out": True, "quarter_turns": [0] * 10}

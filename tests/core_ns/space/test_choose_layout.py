@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,8 @@ from scipy.spatial.transform import Rotation
 
 from core_ns.cameras.lens import Lens, make_cameras
 from core_ns.capture.triangulate import triangulate_points
-from core_ns.data.dataset import CaptureDataset
+from core_ns.data.background import find_background
+from core_ns.data.reader import ViewReader
 from core_ns.demo.generate import look_at
 from core_ns.demo.scene import DemoScene
 from core_ns.space.choose_layout import choose_layout
@@ -57,13 +60,14 @@ def facing(tmp_path_factory):
 
 def test_an_isolated_object_gets_its_box(tmp_path):
     folder = tiny(tmp_path, "orbit", size=(24, 24))
-    layout = choose_layout(parse(folder), True)
+    layout = choose_layout(parse(folder))
     assert layout.describe() == "Scene space: a bounded box of 2 x 2 x 2"
     assert_same(layout.to_canonical, torch.eye(4)[:3], 0)
     stock = BlenderDataParserConfig(data=folder).setup().get_dataparser_outputs()
-    assert choose_layout(stock, True).extent.tolist() == [1.5] * 3
-    assert choose_layout(stock, True, scale=2).extent.tolist() == [3] * 3
-    assert choose_layout(stock, True, "contract").kind == "contract"
+    stock = find_background(stock).applied_to(stock)
+    assert choose_layout(stock).extent.tolist() == [1.5] * 3
+    assert choose_layout(stock, scale=2).extent.tolist() == [3] * 3
+    assert choose_layout(stock, "contract").kind == "contract"
 
 
 def test_a_transparent_sky_does_not_bound_the_scene(folder):
@@ -75,7 +79,7 @@ def test_a_transparent_sky_does_not_bound_the_scene(folder):
     for path in (folder / "images").iterdir():
         change_image(path, cut_sky)
     outputs = parse(folder)
-    assert choose_layout(outputs, CaptureDataset(outputs).is_cut_out).kind == "contract"
+    assert choose_layout(outputs).kind == "contract"
 
 
 @pytest.mark.parametrize("camera_model", ["pinhole", "fisheye", "equirectangular"])
@@ -83,14 +87,14 @@ def test_a_transparent_sky_does_not_bound_the_scene(folder):
 def test_an_unbounded_scene_is_contracted_around_its_subject(tmp_path, camera_model, is_stock):
     folder = tiny(tmp_path, size=(48, 24), camera_model=camera_model)
     outputs = NerfstudioDataParserConfig(data=folder).setup().get_dataparser_outputs() if is_stock else parse(folder)
-    layout = choose_layout(outputs, False)
+    layout = choose_layout(outputs)
     assert layout.kind == "contract"
     assert 0.2 < canonical(layout, outputs, ORRERY_EXTREMES).abs().max() <= 1
     assert canonical(layout, outputs, torch.tensor([[12.0, 0, 0]])).abs().max() > 1
     # The orrery comes within 2 of the cameras, and a panorama sees the ground 0.9 below the lowest.
     assert 0.1 < layout.near / outputs.dataparser_scale < (0.9 if camera_model == "equirectangular" else 1.2)
     with refused("scene-space contract"):
-        choose_layout(outputs, False, "forward")
+        choose_layout(outputs, "forward")
 
 
 @pytest.mark.parametrize("evidence", ["points", "photos", "bounds"])
@@ -98,7 +102,7 @@ def test_a_forward_frustum_holds_all_that_the_cameras_see(facing, tmp_path, evid
     outputs = parse(convert_to_llff(tiny(tmp_path, "forward")) if evidence == "bounds" else facing)
     if evidence == "photos":
         del outputs.metadata["points3D_xyz"]
-    layout = choose_layout(outputs, False)
+    layout = choose_layout(outputs)
     assert layout.kind == "forward"
     rays = outputs.cameras.generate_rays(torch.arange(8)[:, None])
     origins = to_input(outputs, rays.origins.reshape(-1, 3))
@@ -115,7 +119,7 @@ def test_forward_extent_by_hand(tmp_path):
     positions = np.array([[-0.5, 0, 0], [0, 0, 0], [0.5, 0, 0]])
     outputs = staged(tmp_path, positions, positions + [0, 1, 0])
     outputs.metadata["depth_bounds"] = torch.tensor([[4 / 0.85, 20]] * 3)
-    layout = choose_layout(outputs, False)
+    layout = choose_layout(outputs)
     assert layout.extent.tolist() == pytest.approx([1.05 * (16 / 28 + 0.5 / 4), 1.05 * 12 / 28, 1 / 4 / 2], 1e-5)
     corner = torch.tensor([[8 * layout.extent[0], 8, 8 * layout.extent[1]]])
     assert_same(apply(layout.to_canonical, corner), torch.tensor([[2.0, 2, 2]]))
@@ -123,7 +127,7 @@ def test_forward_extent_by_hand(tmp_path):
 
 def test_triangulated_points_lie_on_the_surface(facing):
     outputs = parse(facing)
-    points = triangulate_points(outputs.cameras, outputs.image_filenames)
+    points = triangulate_points(outputs.cameras, partial(ViewReader(outputs).photo, mode="L"))
     points = to_input(outputs, torch.from_numpy(points)).numpy()
     assert len(points) > 100
     assert np.median(np.abs(DemoScene("forward").signed_distance(points))) < 0.05
@@ -132,14 +136,14 @@ def test_triangulated_points_lie_on_the_surface(facing):
 def test_a_room_seen_from_inside_is_boxed_along_its_walls(tmp_path):
     turn = Rotation.from_euler("z", 30, degrees=True).as_matrix()
     points = walls(np.array([4, 2.5, 1.5])) @ turn.T
-    layout = choose_layout(staged(tmp_path, 0.5 * ring(), ring(), points), False)
+    layout = choose_layout(staged(tmp_path, 0.5 * ring(), ring(), points))
     assert layout.kind == "contract"
     assert sorted(layout.extent.tolist()) == pytest.approx([1.62, 2.62, 4.12], abs=0.05)
     assert apply(layout.to_canonical, torch.from_numpy(points)).abs().max() <= 1
 
 
 def test_a_bare_room_still_holds_its_cameras(tmp_path):
-    layout = choose_layout(staged(tmp_path, 0.5 * ring(), ring()), False)
+    layout = choose_layout(staged(tmp_path, 0.5 * ring(), ring()))
     assert layout.kind == "contract"
     assert 0.1 < apply(layout.to_canonical, torch.from_numpy(0.5 * ring())).abs().max() < 0.5
 
@@ -148,13 +152,13 @@ def test_a_bare_room_still_holds_its_cameras(tmp_path):
 def test_a_long_walk_is_not_forward_facing(tmp_path, heading):
     positions = np.linspace([0, -18, 0], [0, 18, 0], 20)
     outputs = staged(tmp_path, positions, positions + heading, walls(np.array([3, 25, 3])))
-    assert choose_layout(outputs, False).kind == "contract"
+    assert choose_layout(outputs).kind == "contract"
 
 
 def test_strays_from_a_stock_parser_are_ignored(tmp_path):
     points = walls(np.ones(3))
-    expected = choose_layout(staged(tmp_path, 4 * ring(), 0 * ring(), points), False)
+    expected = choose_layout(staged(tmp_path, 4 * ring(), 0 * ring(), points))
     positions = np.vstack([4 * ring(), [4000, 0, 0]])
-    actual = choose_layout(staged(tmp_path, positions, 0 * positions, np.vstack([points, 1000 * points[:9]])), False)
+    actual = choose_layout(staged(tmp_path, positions, 0 * positions, np.vstack([points, 1000 * points[:9]])))
     assert_same(actual.to_canonical, expected.to_canonical, 1e-3)
     assert actual.near == pytest.approx(expected.near, 0.02)

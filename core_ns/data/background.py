@@ -1,0 +1,244 @@
+"""Decides what the parts of the photos that are transparent, masked or of one flat colour mean.
+
+Around an isolated object they are empty space. In front of a scene, or around its picture, they are unknown. This is
+the one place that says whether a capture is a cut-out.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+import torch
+from nerfstudio.cameras.cameras import CameraType
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from numpy.typing import NDArray
+
+from core_ns.cameras.poses import find_strays
+from core_ns.cameras.rig import Rig, some_views
+from core_ns.cameras.turning import upright_cameras, upright_turns
+from core_ns.capture.images import has_transparency, size_within
+from core_ns.capture.mattes import border_of, reaching_border
+from core_ns.data.reader import Bytes, ViewReader
+from core_ns.errors import UserError
+from core_ns.space.silhouettes import Hull, Silhouettes, find_hull
+from core_ns.space.subject import Box, cube_in_focus
+
+_LONG_SIDE = 200
+_FIRST_PROBES, _FEWEST_PROBES, _MOST_PROBES = 3, 12, 40
+_PROBE_BYTES = 6e6
+"""Between those counts, files of this size in all are decoded."""
+_UNKNOWN = 32
+"""An alpha that says neither that a pixel is empty nor that it is filled."""
+_CLEAR_BORDER = 0.65
+"""With this share of the border empty, the subject is within the frame. It is less where only the sky is."""
+_WHOLLY_CLEAR_BORDER = 0.9
+_LEAST_FLAT_BORDER = 0.1
+_RIPPLE_LEVELS, _SUBJECT_LEVELS = 10, 48
+_LEAST_CORNERS, _RARE_CORNERS = 0.3, 0.05
+"""The share of the upper corners that is empty around a subject that crosses the frame, and behind passers-by."""
+_LEAST_DOWNWARD, _LEAST_DOWNWARD_OF_MASKS = 0.05, 0.35
+"""The share of emptiness below the horizon that no sky has, and no mask of a sky with passers-by before it."""
+_EXPLAINED, _MOSTLY_EXPLAINED = 0.95, 0.4
+_SMALL_SUBJECT = 0.4
+
+
+@dataclass(frozen=True)
+class Background:
+    """What was decided about a capture's training views. It holds for the held-out ones too."""
+
+    has_alpha: bool = False
+    """Whether the dataset gives RGBA."""
+    is_cut_out: bool = False
+    masks_keep_subject: bool = False
+    """Whether the masks become alpha."""
+    backdrop: list[int] | None = None
+    """The flat colour that is taken for transparent."""
+    hides_blanks: bool = False
+    """Whether transparent pixels are left out of training."""
+    box: Box | None = None
+    """Holds a cut-out's subject."""
+
+    def metadata(self) -> dict[str, Any]:
+        """In plain values."""
+        entries = {name: value for name, value in vars(self).items() if name != "box"}
+        return entries | {"subject_box": self.box and [self.box.center.tolist(), self.box.half_size.tolist()]}
+
+    @property
+    def colour(self) -> torch.Tensor | None:
+        """[3]: what transparent pixels are shown on, if there are any."""
+        return torch.tensor(self.backdrop or [255] * 3) / 255 if self.has_alpha else None
+
+    def applied_to(self, outputs: DataparserOutputs) -> DataparserOutputs:
+        """A stock dataparser's outputs, to be read with this background and in sRGB."""
+        # Such a parser describes the picture that Pillow gives, and has stood the scene up by its own rule.
+        pictures = [
+            "displayed" if path.suffix.lower() in (".tif", ".tiff", ".heic", ".heif") else "stored"
+            for path in outputs.image_filenames
+        ]
+        return replace(
+            outputs,
+            alpha_color=self.colour if self.backdrop else outputs.alpha_color,
+            metadata={**outputs.metadata, **self.metadata(), "pictures": pictures},
+        )
+
+    def describe(self) -> list[str]:
+        """A line, unless the files are taken as they are."""
+        blank = "transparent parts" if self.backdrop is None else f"flat #{bytes(self.backdrop).hex()} surroundings"
+        if self.masks_keep_subject:
+            return ["The masks outline one object, so what they hide is empty space"]
+        if self.hides_blanks:
+            return [f"The photos' {blank} do not outline one object, and are left out of training"]
+        return [f"The photos' {blank} are taken for empty space"] if self.backdrop else []
+
+
+def find_background(outputs: DataparserOutputs, is_cut_out: bool | None = None) -> Background:
+    """Judges the training `outputs` of any dataparser, whose z points up. `is_cut_out` overrules the judgement."""
+    probes, plain = _Probes(outputs), Background(has_alpha=has_transparency(outputs.image_filenames))
+    for source, silhouettes in probes.candidates(plain.has_alpha):
+        meaning, hull = _judge(silhouettes, source, is_cut_out)
+        if meaning == "empty":
+            return replace(source, has_alpha=True, is_cut_out=True, box=_choose_box(outputs, probes.rig, hull))
+        if meaning == "unknown" and not source.masks_keep_subject:
+            plain = replace(source, has_alpha=False, hides_blanks=True)
+    if is_cut_out:
+        raise UserError(
+            f"The photos in {outputs.image_filenames[0].parent} have no transparency, masks or flat backdrop to cut "
+            "along. Leave out --cut-out."
+        )
+    return plain
+
+
+class _Probes:
+    """A few views at a small size."""
+
+    def __init__(self, outputs: DataparserOutputs) -> None:
+        self._reader, self._outputs = ViewReader(outputs), outputs
+        kept = np.flatnonzero(~find_strays(Rig.from_cameras(outputs.cameras).origins))
+        self.rig = Rig.from_cameras(outputs.cameras[torch.from_numpy(kept)])
+        views = kept[some_views(len(kept), _MOST_PROBES).numpy()].tolist()
+        file_size = np.mean([outputs.image_filenames[view].stat().st_size for view in views])
+        self._views = views[: max(int(_PROBE_BYTES / file_size), _FEWEST_PROBES)]
+
+    def _read(self, read: Callable[..., Any], views: list[int], *options: str) -> list[Any]:
+        def small(view: int) -> Any:
+            return read(view, size_within(self._reader.sizes[view], _LONG_SIDE), *options)
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return list(pool.map(small, views))
+
+    def candidates(self, has_alpha: bool) -> Iterator[tuple[Background, Silhouettes]]:
+        """Each thing that might outline an object, and the silhouettes that it gives."""
+        reader, views = self._reader, self._views
+        if has_alpha:
+            alphas = [photo[..., 3] for photo in self._read(reader.photo, views, "RGBA")]
+            yield Background(has_alpha=True), self._silhouettes(views, alphas, with_masks=True)
+        masks = dict(zip(views, self._read(reader.subject_mask, views), strict=True))
+        masks = {view: mask for view, mask in masks.items() if mask is not None}
+        if 2 * len(masks) > len(views):
+            yield Background(masks_keep_subject=True), self._silhouettes(list(masks), list(masks.values()), False)
+        if not has_alpha and _flat_colour(photos := self._read(reader.photo, views[:_FIRST_PROBES])):
+            photos += self._read(reader.photo, views[_FIRST_PROBES:])
+            if colour := _flat_colour(photos):
+                alphas = [_rough_alpha(photo, colour) for photo in photos]
+                yield Background(backdrop=colour), self._silhouettes(views, alphas, with_masks=True)
+
+    def _silhouettes(self, views: list[int], alphas: list[Bytes], with_masks: bool) -> Silhouettes:
+        masks = self._read(self._reader.mask, views) if with_masks and self._reader.has_masks else [True] * len(views)
+        turns = upright_turns(self._outputs)
+        levels = [
+            np.rot90(np.where(mask, alpha, _UNKNOWN), -turns[view]).copy()
+            for view, alpha, mask in zip(views, alphas, masks, strict=True)
+        ]
+        return Silhouettes(
+            upright_cameras(self._outputs)[torch.tensor(views)],
+            empty=[each < _UNKNOWN / 2 for each in levels],
+            filled=[each > 2 * _UNKNOWN for each in levels],
+        )
+
+
+def _flat_colour(photos: list[Bytes]) -> list[int] | None:
+    """The colour that a fair part of the borders has exactly, as no photographed surface does."""
+    border = np.concatenate([border_of(photo) for photo in photos])
+    border[border.max(axis=-1) <= _RIPPLE_LEVELS / 2], border[border.min(axis=-1) >= 255 - _RIPPLE_LEVELS / 2] = 0, 255
+    colours, counts = np.unique(border, axis=0, return_counts=True)
+    return colours[counts.argmax()].tolist() if counts.max() > _LEAST_FLAT_BORDER * len(border) else None
+
+
+def _rough_alpha(photo: Bytes, colour: list[int]) -> Bytes:
+    """The outline against a backdrop, with no margin for JPEG's ripples."""
+    difference = np.abs(photo - np.array(colour)).max(axis=-1)
+    alpha = np.where(difference > _SUBJECT_LEVELS, 255, _UNKNOWN).astype(np.uint8)
+    alpha[reaching_border(difference <= _RIPPLE_LEVELS)] = 0
+    return alpha
+
+
+def _judge(
+    silhouettes: Silhouettes, source: Background, is_cut_out: bool | None
+) -> tuple[Literal["empty", "unknown", "scenery"], Hull | None]:
+    """What the empty pixels are. As "scenery", such as a sky, they are learnt like any other."""
+    squares = [cv2.resize(np.float32(1) * empty, (64, 64), interpolation=cv2.INTER_AREA) for empty in silhouettes.empty]
+    usual = np.mean(squares, axis=0)
+    if not usual.any() or not (source.has_alpha or any(filled.any() for filled in silhouettes.filled)):
+        return "scenery", None
+    if is_cut_out:
+        return "empty", find_hull(silhouettes)
+    if _is_blank_frame(usual, silhouettes):
+        return "unknown", None
+
+    border, corners = border_of(usual).mean(), usual[:4, [0, 1, 2, 3, -4, -3, -2, -1]].mean()
+    # A subject that crosses the frame still leaves its upper corners free, and passers-by seldom reach those.
+    least_corners = _RARE_CORNERS if source.has_alpha else _LEAST_CORNERS
+    if is_cut_out is None and (border > _CLEAR_BORDER or corners > least_corners):
+        is_sure = border > (_CLEAR_BORDER if source.has_alpha else _WHOLLY_CLEAR_BORDER)
+        least_downward = _LEAST_DOWNWARD_OF_MASKS if source.masks_keep_subject else _LEAST_DOWNWARD
+        if is_sure or _downward_share(silhouettes) > least_downward:
+            hull = find_hull(silhouettes)
+            if border > _CLEAR_BORDER:
+                is_object = source.has_alpha or hull is None or hull.explained > _MOSTLY_EXPLAINED
+            else:
+                is_object = hull is not None and hull.explained > _EXPLAINED
+                # Clipped highlights or shadows carve little, and leave a hull that swallows the cameras.
+                if hull and hull.box and not source.has_alpha:
+                    is_object &= hull.box.contains(Rig.from_cameras(silhouettes.cameras).origins).mean() < 0.5
+            if is_object:
+                return "empty", hull
+    return "unknown" if source.has_alpha and corners < _RARE_CORNERS else "scenery", None
+
+
+def _is_blank_frame(usual: NDArray[np.float32], silhouettes: Silhouettes) -> bool:
+    """Whether all views are empty in the same places around a picture: black bars, or the corners of a fisheye."""
+    always = usual > 0.9
+    if not always.any() or usual[always].sum() < 0.9 * usual.sum():
+        return False
+    is_even = np.abs(np.argwhere(always).mean(axis=0) / 63 - 0.5).max() < 0.15
+    # A vase on a turntable has one outline too, but does not fill the frame.
+    spans_frame = any((~always[[0, -1]]).any(axis=1).all() for always in (always, always.T))
+    is_wide = (silhouettes.cameras.camera_type != CameraType.PERSPECTIVE.value).all()
+    return bool(is_even and (spans_frame or is_wide or always.mean() < 0.4))
+
+
+def _downward_share(silhouettes: Silhouettes) -> float:
+    """How much of the emptiness that reaches the top of the pictures lies below the horizon."""
+    regions = [reaching_border(empty, top_only=True) for empty in silhouettes.empty]
+    _, directions = silhouettes.rays(regions, 500)
+    dip = min(0.05, float(np.median(Rig.from_cameras(silhouettes.cameras).half_angles)) / 4)
+    return int((directions[:, 2] < -dip).sum()) / max(len(directions), 1)
+
+
+def _choose_box(outputs: DataparserOutputs, rig: Rig, hull: Hull | None) -> Box | None:
+    low, high = outputs.scene_box.aabb.double().numpy()
+    stated = Box((low + high) / 2, (high - low) / 2, np.eye(3))
+    cube = cube_in_focus(rig)
+    cube = cube and cube.snapped_to(stated)
+    if hull is None or hull.box is None or hull.explained < _MOSTLY_EXPLAINED:
+        return cube
+    box = replace(hull.box, half_size=hull.box.half_size + hull.margin)
+    if cube is None:
+        return box
+    if hull.explained < _EXPLAINED:  # imprecise poses have carved parts away
+        return cube if cube.holds(hull.box) else cube.joined(box)
+    # A capture that is framed as the Blender scenes are keeps their box.
+    return cube if cube is stated and cube.holds(hull.box) and box.reach > _SMALL_SUBJECT * cube.reach else box

@@ -1,0 +1,148 @@
+"""Finds the box that holds an isolated object, from its visual hull (Laurentini 1994)."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from nerfstudio.cameras.cameras import Cameras
+from numpy.typing import NDArray
+from torch import Tensor
+
+from core_ns.cameras.projection import project
+from core_ns.cameras.rays import has_common_models, to_table
+from core_ns.cameras.rig import Rig, rays_through
+from core_ns.capture.mattes import border_of
+from core_ns.space.subject import Box
+
+_RAYS = 1600
+_STEPS = 80
+"""Samples along each ray."""
+_SEARCH_REACH = 4
+"""The subject is sought within so many half-views of where the cameras look."""
+_SLACK_PIXELS = 1.0
+_LEAST_VIEWS = 3
+_SUPPORT_SHARE = 0.4
+_WHOLLY_EXPLAINED = 0.98
+_VIEWS_PER_DISSENT = 12
+"""One view in so many may deny a point: a mask or a pose may be wrong."""
+_MARGIN, _CROSSING_MARGIN = 0.05, 0.5
+_MISSED_SHARE = 0.002
+_GROWTH, _MOST_GROWTHS = 1.1, 8
+
+
+@dataclass(frozen=True)
+class Silhouettes:
+    """Some views of a capture at a small size."""
+
+    cameras: Cameras
+    """[N], at any size."""
+    empty: list[NDArray[np.bool_]]
+    """[H, W]: where a view shows that there is nothing."""
+    filled: list[NDArray[np.bool_]]
+    """[H, W]: where it shows something. A masked pixel is neither."""
+
+    def rays(self, regions: list[NDArray[np.bool_]], count: int) -> tuple[Tensor, Tensor]:
+        """Origins and directions [R, 3] through about `count` pixels of `regions`, one for each view."""
+        share, random = count / max(sum(int(region.sum()) for region in regions), 1), np.random.default_rng(0)
+        views, places = [], []
+        for view, region in enumerate(regions):
+            pixels = np.argwhere(region)
+            pixels = pixels[random.random(len(pixels)) < share]
+            views.append(torch.full((len(pixels), 1), view))
+            places.append(torch.from_numpy((pixels + 0.5) / region.shape).float())
+        indices, sizes = torch.cat(views), torch.cat([self.cameras.height, self.cameras.width], 1)
+        if not len(indices):
+            return torch.zeros(0, 3), torch.zeros(0, 3)
+        rays = rays_through(self.cameras, indices, torch.cat(places) * sizes[indices[:, 0]])
+        return rays.origins, rays.directions
+
+
+class Hull(NamedTuple):
+    """What all silhouettes allow."""
+
+    box: Box | None
+    """Holds it, unless the silhouettes have nothing in common."""
+    explained: float
+    """The share of the filled pixels whose rays meet it. It is low where the silhouettes are not of one object."""
+    margin: float = 0.0
+    """How far the subject may reach beyond the box."""
+
+
+def find_hull(silhouettes: Silhouettes) -> Hull | None:
+    """None if the cameras do not look at a common place."""
+    rig = Rig.from_cameras(silhouettes.cameras)
+    if (centre := rig.crossing()) is None or not has_common_models(silhouettes.cameras):
+        return None
+    offsets = centre - rig.origins
+    view_size = np.median(np.linalg.norm(offsets, axis=-1) * rig.half_tangents.max(axis=-1))
+    # Close-ups aim at different parts of their subject.
+    reach = float(
+        _SEARCH_REACH * view_size + 2 * np.quantile(np.linalg.norm(np.cross(offsets, rig.axes), axis=-1), 0.9)
+    )
+
+    # Thin parts have few pixels, but much of the outline.
+    outlines = [filled & (cv2.erode(np.uint8(1) * filled, np.ones((3, 3))) == 0) for filled in silhouettes.filled]
+    pairs = (silhouettes.rays(regions, _RAYS // 2) for regions in (silhouettes.filled, outlines))
+    origins, directions = (torch.cat(parts) for parts in zip(*pairs, strict=True))
+    step = 2 * reach / _STEPS
+    depths = ((torch.from_numpy(centre).float() - origins) * directions).sum(1, keepdim=True)
+    depths = depths + torch.linspace(-reach, reach, _STEPS)
+    points = origins[:, None] + depths[..., None] * directions[:, None]
+    # A view that shows its subject whole also carves what is beyond its frame, unless there is a second subject.
+    regions = zip(silhouettes.empty, silhouettes.filled, strict=True)
+    whole_views = {view for view, (empty, filled) in enumerate(regions) if border_of(empty).all() and filled.any()}
+    for trusted in (whole_views, set()):
+        support = _count_views(silhouettes, points.view(-1, 3), step / 2, trusted).view(depths.shape)
+        support *= depths > 0
+        # What few views see is carved by none. So a ray is taken to end among its better-seen points.
+        is_kept = support >= (_SUPPORT_SHARE * support.amax(1, keepdim=True)).clamp(min=_LEAST_VIEWS)
+        explained = float(is_kept.any(1).float().mean())
+        if explained > _WHOLLY_EXPLAINED or not trusted:
+            break
+    if not is_kept.any():
+        return Hull(None, 0)
+    low, high = (corner.double().numpy() for corner in points[is_kept].aminmax(dim=0))
+    box = Box((low + high) / 2, np.maximum((high - low) / 2, step), np.eye(3))
+    box = _grown_to_meet(box, origins, directions)
+    # The more a subject crosses the frames, the more of it is seen by too few views to count.
+    crossing = np.mean([border_of(filled).mean() for filled in silhouettes.filled])
+    return Hull(box, explained, float(_MARGIN + _CROSSING_MARGIN * crossing) * box.reach)
+
+
+def _count_views(silhouettes: Silhouettes, points: Tensor, radius: float, whole_views: set[int]) -> Tensor:
+    """[P]: how many views show something within `radius` of each point, or 0 where too many show nothing."""
+    table = to_table(silhouettes.cameras)
+    count, rows = len(points), torch.arange(len(points))
+    seen, denied = torch.zeros(2, count, dtype=torch.int16)
+    most_denials = len(table) // _VIEWS_PER_DISSENT
+    for view, empty in enumerate(silhouettes.empty):
+        camera, size = table[view : view + 1].resized(*empty.shape[::-1]), torch.tensor(empty.shape[::-1])
+        depths = (camera.positions - points) @ camera.rotations[0, :, 2]
+        # A distortion's polynomial folds back outside the picture, so the frustum is that of a plain lens.
+        pixels = project(replace(camera, distortion=0 * camera.distortion), points[None])[0]
+        is_inside = (depths > 0) & ((pixels >= 0) & (pixels < size)).all(1)
+        inside = is_inside.nonzero()[:, 0]
+        pixels = project(camera, points[None, inside])[0] if camera.distortion.any() else pixels[inside]
+        x, y = torch.minimum(pixels.long().clamp(min=0), size - 1).unbind(1)
+        gaps = torch.from_numpy(cv2.distanceTransform(np.uint8(1) * empty, cv2.DIST_L2, 3))[y, x]
+        is_denied = gaps > _SLACK_PIXELS + radius * camera.focal_lengths.max() / depths[inside]
+        seen[inside] += ~is_denied
+        denied[inside] += is_denied
+        if view in whole_views:
+            denied += ~is_inside
+        is_alive = (denied <= most_denials).nonzero()[:, 0]
+        rows, points, seen, denied = (each[is_alive] for each in (rows, points, seen, denied))
+    return torch.zeros(count, dtype=torch.int16).index_put_((rows,), seen * (denied * _VIEWS_PER_DISSENT <= seen))
+
+
+def _grown_to_meet(box: Box, origins: Tensor, directions: Tensor) -> Box:
+    """Imprecise poses carve thin parts away, but the rays through those must still meet the box."""
+    starts, steps = origins.double().numpy() - box.center, directions.double().numpy() + 1e-30
+    for _ in range(_MOST_GROWTHS):
+        planes = (np.array([-1, 1])[:, None, None] * box.half_size - starts) / steps
+        if (planes.min(axis=0).max(axis=-1) > planes.max(axis=0).min(axis=-1)).mean() <= _MISSED_SHARE:
+            break
+        box = replace(box, half_size=box.half_size + (_GROWTH - 1) * box.reach)
+    return box

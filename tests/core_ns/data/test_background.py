@@ -1,0 +1,239 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from PIL import Image
+
+from core_ns.cameras.lens import parse_lens
+from core_ns.capture.images import UNSURE_ALPHA
+from core_ns.capture.mattes import backdrop_alpha, cut_along_mask
+from core_ns.data.dataset import CaptureDataset
+from core_ns.datamanager import FastDataManagerConfig
+from core_ns.demo.generate import GOLDEN_ANGLE, look_at
+from core_ns.demo.photos import Photographer
+from core_ns.demo.scene import DemoScene
+from core_ns.space.choose_layout import choose_layout
+from tests.core_ns.captures import assert_same, editing, parse, refused
+
+SIZE = 48, 40
+FRAMINGS = {
+    # distance, half of the view at the subject, spread of the aims, lowest and highest elevation
+    "whole": (4, 1.6, 0, (0, 60)),
+    "small": (12, 9, 0, (0, 60)),
+    "long lens": (50, 0.65, 0, (0, 60)),
+    "low ring": (4, 0.8, 0, (0, 10)),
+    "close-ups": (2.8, 0.6, 0.6, (10, 60)),
+    "scenery": (3.2, 1.9, 0, (3, 20)),
+}
+
+
+def photograph(folder, framing):
+    """Writes the poses, and returns the RGBA photos with the points that they show."""
+    distance, half_view, spread, elevations = FRAMINGS[framing]
+    keys = {"w": SIZE[0], "h": SIZE[1], "fl_x": SIZE[0] / 2 * distance / half_view}
+    photographer = Photographer(DemoScene("unbounded" if framing == "scenery" else "orbit"), parse_lens(keys, SIZE))
+    frames, photos, points, random = [], [], [], np.random.default_rng(0)
+    for number, elevation in enumerate(np.radians(np.linspace(*elevations, 24))):
+        angle, aim = GOLDEN_ANGLE * number, random.uniform(-spread, spread, 3) * [1, 1, 0.5]
+        outward = np.array([np.cos(angle) * np.cos(elevation), np.sin(angle) * np.cos(elevation), np.sin(elevation)])
+        pose = look_at(aim + distance * outward, aim)
+        frames.append({"file_path": f"images/{number:02d}", "transform_matrix": pose.tolist()})
+        seen, depth = photographer.surface(pose)
+        photos.append(photographer.photo(pose))
+        if framing == "scenery":
+            photos[-1][..., 3] = 255 * np.isfinite(depth)
+        points.append(seen[np.isfinite(depth)])
+    (folder / "transforms.json").write_text(json.dumps(keys | {"frames": frames}))
+    return np.stack(photos), np.concatenate(points)
+
+
+@pytest.fixture(scope="module")
+def captured(tmp_path_factory):
+    made = {}
+
+    def capture(folder, framing):
+        if framing not in made:
+            source = tmp_path_factory.mktemp("poses")
+            made[framing] = source, *photograph(source, framing)
+        shutil.copy(made[framing][0] / "transforms.json", folder)
+        return made[framing][1].copy(), made[framing][2]
+
+    return capture
+
+
+def save(folder, photos, masks=None, suffix=".png"):
+    for name, images in (("images", photos), ("masks", masks)):
+        (folder / name).mkdir()
+        for number, image in enumerate([] if images is None else images):
+            Image.fromarray(image).save(folder / name / f"{number:02d}{suffix}", quality=90)
+    if masks is not None:
+        with editing(folder) as content:
+            for number, frame in enumerate(content["frames"][: len(masks)]):
+                frame["mask_path"] = f"masks/{number:02d}{suffix}"
+
+
+def on(photos, background):
+    alpha = photos[..., 3:] / 255
+    return (photos[..., :3] * alpha + (1 - alpha) * background).round().astype(np.uint8)
+
+
+def save_as(folder, photos, form):
+    room = np.random.default_rng(0).integers(60, 120, (*SIZE[::-1], 3))
+    if form == "alpha":
+        save(folder, photos)
+    elif form == "masks":
+        save(folder, on(photos, room), photos[..., 3] > 127)
+    elif form == "soft masks":
+        save(folder, on(photos, room), photos[..., 3].clip(3, 254))
+    else:
+        save(folder, on(photos, 255 * ("white" in form)), suffix=".jpg" if "JPEG" in form else ".png")
+
+
+def in_model_frame(outputs, points):
+    transform = outputs.dataparser_transform.numpy()
+    return outputs.dataparser_scale * (points @ transform[:, :3].T + transform[:, 3])
+
+
+@pytest.mark.parametrize(
+    ("framing", "form"),
+    [("whole", form) for form in ("masks", "soft masks", "white", "black", "white JPEG")]
+    + [("small", "alpha"), ("low ring", "alpha"), ("low ring", "masks")]
+    + [(framing, form) for framing in ("long lens", "close-ups") for form in ("alpha", "masks", "white")],
+)
+def test_an_isolated_object_is_a_cut_out_in_a_box_that_holds_it(tmp_path, captured, framing, form):
+    photos, points = captured(tmp_path, framing)
+    save_as(tmp_path, photos, form)
+    outputs = parse(tmp_path, train_on_all=True)
+    dataset, layout = CaptureDataset(outputs), choose_layout(outputs)
+    assert dataset.is_cut_out and dataset.has_alpha and not dataset.has_masks and layout.kind == "box"
+    points = in_model_frame(outputs, points)
+    canonical = points @ layout.to_canonical[:, :3].numpy().T + layout.to_canonical[:, 3].numpy()
+    assert np.abs(canonical).max() <= 1
+    assert 0.3 < np.abs(points).max() <= 1, "the exporters' cube holds the subject, and is not wasted"
+
+    shown = torch.stack([dataset[index]["image"] for index in range(len(dataset))]).numpy() * 255
+    errors = np.abs(shown - on(photos, 0 if form == "black" else 255))[np.isin(photos[..., 3], (0, 255))]
+    assert errors.mean() < (8 if "JPEG" in form else 1)
+    alpha = np.stack([dataset.get_numpy_image(index)[..., 3] for index in range(len(dataset))])
+    assert (alpha[photos[..., 3] == 255] > 127).mean() > 0.995
+    assert (alpha[photos[..., 3] == 0] == 255).mean() < 0.01
+
+
+def passers_by(count):
+    """True where someone stands, from the bottom of the picture up to a head."""
+    hidden, random = np.zeros((24, *SIZE[::-1]), dtype=bool), np.random.default_rng(1)
+    for picture in hidden:
+        for left, top in random.integers([-4, 6], [44, 24], (count, 2)):
+            picture[top:, max(left, 0) : left + 8] = True
+    return hidden
+
+
+@pytest.mark.parametrize(
+    "hides", ["one passer-by", "a crowd", "the sky", "the sky and a passer-by", "a bonnet", "a rim"]
+)
+def test_masks_that_hide_part_of_a_scene_leave_it_unknown(tmp_path, captured, hides):
+    photos, _ = captured(tmp_path, "scenery")
+    rows, columns = np.indices(SIZE[::-1])
+    hidden = passers_by({"one passer-by": 1, "a crowd": 5, "the sky and a passer-by": 1}.get(hides, 0))
+    hidden |= (photos[..., 3] == 0) & ("sky" in hides)
+    hidden |= {"a bonnet": rows > 28, "a rim": np.hypot(rows - 19.5, columns - 23.5) > 22}.get(hides, False)
+    save(tmp_path, photos[..., :3], ~hidden)
+    outputs = parse(tmp_path, train_on_all=True)
+    dataset = CaptureDataset(outputs)
+    assert not dataset.is_cut_out and not dataset.has_alpha
+    np.testing.assert_array_equal(dataset.get_numpy_mask(5), ~hidden[5])
+
+
+@pytest.mark.parametrize("form", ["alpha", "white", "black"])
+def test_a_blank_sky_is_part_of_the_scene(tmp_path, captured, form):
+    save_as(tmp_path, captured(tmp_path, "scenery")[0], form)
+    dataset = CaptureDataset(parse(tmp_path))
+    assert not dataset.is_cut_out and not dataset.has_masks
+
+
+@pytest.mark.parametrize("blank", ["black bars", "transparent corners", "erased passers-by"])
+def test_blanks_in_photos_of_a_scene_are_not_learnt(tmp_path, captured, blank):
+    photos, _ = captured(tmp_path, "scenery")
+    rows, columns = np.indices(SIZE[::-1])
+    hidden = passers_by(int(blank == "erased passers-by"))
+    hidden |= {
+        "black bars": np.abs(columns - 23.5) > 12,
+        "transparent corners": np.hypot(rows - 19.5, columns - 23.5) > 21,
+    }.get(blank, False)
+    photos[..., 3] = 255 * ~hidden
+    save_as(tmp_path, photos, "black" if blank == "black bars" else "alpha")
+    dataset = CaptureDataset(parse(tmp_path, train_on_all=True))
+    assert not dataset.is_cut_out and not dataset.has_alpha
+    mask = dataset.get_numpy_mask(5)
+    assert not mask[hidden[5]].any() and mask[~hidden[5]].mean() > 0.8
+
+
+def test_a_hand_in_front_of_a_cut_out_stays_masked(tmp_path, captured):
+    photos, points = captured(tmp_path, "whole")
+    photos[hidden := passers_by(1)] = 200, 150, 120, 255
+    save(tmp_path, photos, ~hidden)
+    outputs = parse(tmp_path, train_on_all=True)
+    dataset = CaptureDataset(outputs)
+    assert dataset.is_cut_out and 0.5 < np.abs(in_model_frame(outputs, points)).max() <= 1
+    np.testing.assert_array_equal(dataset.get_numpy_mask(5), ~hidden[5])
+
+
+def test_a_missing_or_failed_mask_costs_no_more_than_its_view(tmp_path, captured):
+    photos, points = captured(tmp_path, "whole")
+    masks = photos[:-1, ..., 3] > 127
+    masks[3, :, :24] = False
+    save(tmp_path, on(photos, 90), masks)
+    outputs = parse(tmp_path, train_on_all=True)
+    dataset = CaptureDataset(outputs)
+    assert dataset.is_cut_out and np.abs(in_model_frame(outputs, points)).max() <= 1
+    assert dataset.get_numpy_mask(0).all() and not dataset.get_numpy_mask(23).any()
+    np.testing.assert_array_equal(dataset.posed_mask(0), masks[0])
+
+
+def test_the_flag_overrules_the_outlines(tmp_path, captured, folder):
+    save_as(tmp_path, captured(tmp_path, "whole")[0], "masks")
+    dataset = CaptureDataset(parse(tmp_path, cut_out=False))
+    assert dataset.has_masks and not dataset.is_cut_out
+    with refused("no transparency, masks or flat backdrop"):
+        parse(folder, cut_out=True)
+
+
+def test_a_stock_parser_gets_the_same_judgement(tmp_path, captured):
+    save_as(tmp_path, captured(tmp_path, "whole")[0], "black")
+    with editing(tmp_path) as content:
+        content |= {"fl_y": content["fl_x"], "cx": SIZE[0] / 2, "cy": SIZE[1] / 2}
+        for frame in content["frames"]:
+            frame["file_path"] += ".png"
+    manager = FastDataManagerConfig(dataparser=NerfstudioDataParserConfig(data=tmp_path)).setup()
+    assert manager.train_dataset.is_cut_out and manager.choose_layout().kind == "box"
+    assert_same(manager.eval_dataset[0]["image"][0, 0], torch.zeros(3))
+    batch = manager.next_train(0)[1]
+    assert batch["is_unsure"].any() and (batch["image"][batch["is_unsure"][:, 0], 3] < 1).all()
+
+
+def test_with_no_findings_the_files_are_read_as_they_are(tmp_path, captured):
+    photos, _ = captured(tmp_path, "whole")
+    save_as(tmp_path, photos, "masks")
+    outputs = parse(tmp_path, train_on_all=True)
+    outputs.metadata = {}
+    dataset = CaptureDataset(outputs)
+    np.testing.assert_array_equal(dataset.get_numpy_image(0), Image.open(tmp_path / "images/00.png"))
+    np.testing.assert_array_equal(dataset.get_numpy_mask(0), photos[0, ..., 3] > 127)
+
+
+def test_a_patch_of_the_backdrops_colour_is_left_undecided():
+    photo = np.full((30, 30, 3), 255, dtype=np.uint8)
+    photo[5:25, 5:25], photo[12:18, 12:18] = 100, 255
+    alpha = backdrop_alpha(photo, [255] * 3)
+    assert (alpha[0, 0], alpha[8, 8], alpha[15, 15]) == (0, 255, UNSURE_ALPHA)
+
+
+def test_the_background_leaves_no_fringe_along_a_mask():
+    photo = np.full((8, 8, 3), (0, 200, 0), dtype=np.uint8)
+    photo[:, :4], photo[:, 4] = (200, 0, 0), (120, 80, 0)
+    cut = cut_along_mask(photo, np.tile(np.uint8(255) * (np.arange(8) <= 4), (8, 1)))
+    assert cut[4, 4].tolist() == pytest.approx([200, 0, 0, 153], abs=8)
+    assert cut[4, 3].tolist() == [200, 0, 0, 255] and cut[4, 5, 3] == 0
