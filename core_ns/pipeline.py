@@ -17,7 +17,7 @@ from nerfstudio.pipelines.base_pipeline import VanillaPipeline
 from torch import Tensor
 
 from core_ns.errors import UserError
-from core_ns.export.adapter import mend_exporters
+from core_ns.export.adapter import adapt_command
 from core_ns.kernels.launch import compile_kernels
 from core_ns.runs.checkpoint import FORMAT_VERSION, check_version, require_entries
 from core_ns.runs.scene import Scene
@@ -49,7 +49,7 @@ class FastPipeline(VanillaPipeline):
         compile_kernels(
             self.device, {"core_ns", *(each.__module__.partition(".")[0] for each in type(self.model).mro())}, say
         )
-        mend_exporters(self, FastPipeline)
+        adapt_command(self)
 
     def start(self) -> None:
         """Prepares a new run from the capture. A resumed or finished one has all that in its checkpoint."""

@@ -10,17 +10,21 @@ import tyro
 from core_ns.errors import report_errors_plainly
 
 
-def export(load_config: Path, output_dir: Path, quarter_turns: Literal[0, 1, 2, 3] | None = None) -> None:
+def export(
+    load_config: Path, output_dir: Path, quarter_turns: Literal[0, 1, 2, 3] | None = None, data: Path | None = None
+) -> None:
     """Write the planes as images with a description, and a web page that shows them with no server.
 
     Args:
-        load_config: The config.yml of a run of mpi-fast.
+        load_config: The config.yml or the folder of a run of mpi-fast.
         output_dir: Where index.html, mpi.json and the folder planes go.
         quarter_turns: Turn the page's picture clockwise so many times. By default, as the photos' EXIF data says.
+        data: The capture's new place. Only a run of release 0.1.0 needs its capture.
     """
-    from mpi_ns.export.planes import export_run  # so that --help need not wait for nerfstudio
+    from core_ns.runs.opening import open_scene  # so that --help need not wait for nerfstudio
+    from mpi_ns.export.planes import export_planes
 
-    export_run(load_config, output_dir, quarter_turns)
+    export_planes(open_scene(load_config, data), output_dir, quarter_turns)
 
 
 def build(

@@ -19,11 +19,12 @@ def mesh(
     obb_center: Triple | None = None,
     obb_rotation: Triple | None = None,
     obb_scale: Triple | None = None,
+    data: Path | None = None,
 ) -> None:
     """Write the surface that the training cameras see as a mesh with vertex colours.
 
     Args:
-        load_config: The config.yml of a run of tensorf-vm, tensorf-cp or tensorf-camp.
+        load_config: The config.yml or the folder of a run of tensorf-vm, tensorf-cp or tensorf-camp.
         output: A file that ends in .ply, .obj or .glb.
         resolution: Cubes along the longest side of the subject, or of what the crop box holds. By default 512, or
             fewer where the field is too coarse to fill them.
@@ -32,10 +33,14 @@ def mesh(
         obb_center: The crop box's centre in the model's frame, as the viewer's Export tab gives it.
         obb_rotation: Its roll, pitch and yaw, in radians.
         obb_scale: Its sides.
+        data: The capture's new place. Only a run of release 0.1.0 needs its capture.
     """
-    from tensorf_ns.export.mesh import crop_box, export_mesh  # so that --help need not wait for nerfstudio
+    from core_ns.runs.opening import open_scene  # so that --help need not wait for nerfstudio
+    from tensorf_ns.export.mesh import crop_box
+    from tensorf_ns.export.mesh_file import export_mesh
 
-    export_mesh(load_config, output, resolution, max_faces, frame, crop_box(obb_center, obb_rotation, obb_scale))
+    crop = crop_box(obb_center, obb_rotation, obb_scale)
+    export_mesh(open_scene(load_config, data), output, resolution, max_faces, frame, crop)
 
 
 def entrypoint() -> None:

@@ -1,21 +1,18 @@
-"""Mends nerfstudio's exporters for our runs.
+"""The one adapter between nerfstudio's commands and our exports.
 
-They offer no hook and tell a pipeline nothing, so the running exporter is found on the stack, and some of its
-functions are wrapped. The wrappers are set only once ns-export has opened a run of ours, and pass any other pipeline
-straight on.
+ns-export offers no hook, so three of its functions are wrapped. The wrappers are set only once it has opened a run of
+ours, and pass any other pipeline straight on. Every command imports this module, so the exports are imported on use.
 """
 
 from __future__ import annotations
 
 import functools
 import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
-from unittest import mock
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -23,25 +20,39 @@ from nerfstudio.data.scene_box import OrientedBox
 from torch import Tensor
 
 from core_ns.errors import UserError, nothing_to_export
+from core_ns.export.stock_outputs import FUSED_MESH, guard_captures
+from core_ns.runs.command import running_command
+from core_ns.runs.scene import capture_files
 
 _PATIENCE = 64
 """Batches of rays before a point cloud's progress is judged. At the default size that is two million rays."""
 _MOST_BATCHES = 50_000
 _STOCK_BOX = (-1, -1, -1), (1, 1, 1)
 
+_flags_of: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+"""The pipelines of ours that ns-export has opened, each with that command's flags."""
 
-def mend_exporters(pipeline: Any, our_pipelines: type) -> None:
-    if (exporter := _running_exporter()) is None:
+
+def adapt_command(pipeline: Any) -> None:
+    """Fits the nerfstudio command that is building `pipeline`, if there is one, to our run."""
+    if (flags := running_command()) is None:
         return
-    script = sys.modules[type(exporter).__module__]
-    if isinstance(exporter, script.ExportMarchingCubesMesh):
+    datamanager, kind = pipeline.datamanager, type(flags).__name__
+    guard_captures(flags, capture_files(datamanager.config.data, datamanager.train_dataparser_outputs))
+    if not kind.startswith("Export"):
+        return
+    if kind == "ExportGaussianSplat":
+        raise UserError("ns-export gaussian-splat takes only runs of splatfacto. Try pointcloud or poisson.")
+    if kind == "ExportMarchingCubesMesh":
         require_cuda()
-    pipeline.datamanager.draws_colours = False
-    if (getattr(exporter, "bounding_box_min", None), getattr(exporter, "bounding_box_max", None)) == _STOCK_BOX:
-        exporter.bounding_box_min, exporter.bounding_box_max = map(tuple, pipeline.model.scene_box.aabb.tolist())
-    _wrap(script, "generate_point_cloud", _point_cloud, our_pipelines)
-    _wrap(script.tsdf_utils, "export_tsdf_mesh", _fused_mesh, our_pipelines)
-    _wrap(script.texture_utils, "export_textured_mesh", _textured_mesh, our_pipelines)
+    datamanager.draws_colours = False
+    if (getattr(flags, "bounding_box_min", None), getattr(flags, "bounding_box_max", None)) == _STOCK_BOX:
+        flags.bounding_box_min, flags.bounding_box_max = map(tuple, pipeline.model.scene_box.aabb.tolist())
+    _flags_of[pipeline] = flags
+    script = sys.modules[type(flags).__module__]
+    _wrap(script, "generate_point_cloud", _point_cloud)
+    _wrap(script.tsdf_utils, "export_tsdf_mesh", _fused_mesh)
+    _wrap(script.texture_utils, "export_textured_mesh", _textured_mesh)
 
 
 def require_cuda() -> None:
@@ -49,27 +60,15 @@ def require_cuda() -> None:
         raise UserError("ns-export marching-cubes needs CUDA. ns-tensorf mesh does its job on any device, and faster.")
 
 
-def _running_exporter() -> Any:
-    mains = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "main")
-    return next(
-        (
-            frame.f_locals["self"]
-            for frame in mains
-            if "ExportPointCloud" in frame.f_globals and "self" in frame.f_locals
-        ),
-        None,
-    )
-
-
-def _wrap(module: Any, name: str, mended: Callable[..., Any], our_pipelines: type) -> None:
+def _wrap(module: Any, name: str, ours: Callable[..., Any]) -> None:
     stock = getattr(module, name)
     if hasattr(stock, "__wrapped__"):
         return
 
     @functools.wraps(stock)
     def choose(*args: Any, **kwargs: Any) -> Any:
-        is_ours = any(isinstance(value, our_pipelines) for value in (*args, *kwargs.values()))
-        return mended(stock, *args, **kwargs) if is_ours else stock(*args, **kwargs)
+        is_ours = any(value is pipeline for value in (*args, *kwargs.values()) for pipeline in _flags_of)
+        return ours(stock, *args, **kwargs) if is_ours else stock(*args, **kwargs)
 
     setattr(module, name, choose)
 
@@ -96,37 +95,49 @@ class _WatchedCrop:
         return is_kept
 
 
-def _point_cloud(stock: Callable[..., Any], pipeline: Any, crop_obb: OrientedBox | None = None, **flags: Any) -> Any:
-    """It always ends. Poisson's octree is spent on its bounding box, and normals follow their points' frame."""
-    from core_ns.runs.scene import to_input_frame  # which cannot be imported while nerfstudio looks for methods
+def _box(flags: Any) -> Tensor | None:
+    """The least and the greatest corner [2, 3] that the flags ask for."""
+    is_asked = getattr(flags, "use_bounding_box", False)
+    return torch.tensor([flags.bounding_box_min, flags.bounding_box_max]).float() if is_asked else None
 
-    exporter = _running_exporter()
-    if crop_obb is None and getattr(exporter, "use_bounding_box", False):
-        low, high = torch.tensor([exporter.bounding_box_min, exporter.bounding_box_max]).float()
-        crop_obb = OrientedBox(torch.eye(3), (low + high) / 2, high - low)
-    cloud = stock(pipeline=pipeline, crop_obb=_WatchedCrop(crop_obb, flags["num_points"]), **flags)
-    if getattr(exporter, "save_world_frame", False):
-        linear, normals = (
-            to_input_frame(pipeline.datamanager.train_dataparser_outputs)[:3, :3],
-            np.asarray(cloud.normals),
-        )
+
+def _point_cloud(stock: Callable[..., Any], pipeline: Any, crop_obb: OrientedBox | None = None, **options: Any) -> Any:
+    """It always ends. Poisson's octree is spent on its bounding box, and normals follow their points' frame."""
+    flags = _flags_of[pipeline]
+    if crop_obb is None and (box := _box(flags)) is not None:
+        crop_obb = OrientedBox(torch.eye(3), box.mean(0), box[1] - box[0])
+    cloud = stock(pipeline=pipeline, crop_obb=_WatchedCrop(crop_obb, flags.num_points), **options)
+    if getattr(flags, "save_world_frame", False):
+        linear, normals = pipeline.scene().to_input_frame[:3, :3], np.asarray(cloud.normals)
         normals[:] = normals @ (linear / linear[0].norm()).T.numpy()
     return cloud
 
 
 def _fused_mesh(_: Callable[..., Any], pipeline: Any, output_dir: Path, *args: Any, **kwargs: Any) -> None:
-    from core_ns.export.fusion import export_fused_mesh  # only ns-export can count on pymeshlab, which this needs
+    from nerfstudio.exporter.tsdf_utils import TSDF
 
-    export_fused_mesh(pipeline, _running_exporter(), output_dir / "tsdf_mesh.ply")
+    from core_ns.export.fusion import fused_mesh
+
+    flags = _flags_of[pipeline]
+    margin = flags.refinement_epsilon if flags.refine_mesh_using_initial_aabb_estimate else None
+    options = flags.resolution, _box(flags), flags.downscale_factor, flags.depth_output_name, margin
+    TSDF.export_mesh(fused_mesh(pipeline.scene(), *options), str(output_dir / FUSED_MESH))
 
 
-def _textured_mesh(stock: Callable[..., Any], mesh: Any, pipeline: Any, *args: Any, **kwargs: Any) -> Any:
+def _textured_mesh(_: Callable[..., Any], mesh: Any, pipeline: Any, output_dir: Path, **options: Any) -> None:
     """The stock rasteriser tests every texel against every face, which takes a CPU hours."""
-    from core_ns.export.texturing import Texturer  # which imports the pipeline, as that does this module
+    from nerfstudio.exporter.texture_utils import unwrap_mesh_per_uv_triangle
 
-    texturer = Texturer(pipeline)
-    model = SimpleNamespace(
-        get_outputs_for_camera_ray_bundle=texturer.render, get_rgba_image=lambda colours, _: colours
-    )
-    with mock.patch.object(sys.modules[stock.__module__], "unwrap_mesh_with_xatlas", texturer.unwrap):
-        return stock(mesh, SimpleNamespace(device=pipeline.device, model=model), *args, **kwargs)
+    from core_ns.export.texturing import Atlas, bake_texture, chart, write_textured_obj
+
+    vertices, faces, normals = (each.to(pipeline.device) for each in (mesh.vertices, mesh.faces, mesh.normals))
+    if options["unwrap_method"] == "custom":
+        coordinates, points, inward = unwrap_mesh_per_uv_triangle(
+            vertices, faces, normals, options["px_per_uv_triangle"]
+        )
+        sources = torch.arange(points.shape[:2].numel(), device=points.device).view(points.shape[:2])
+        atlas = Atlas(coordinates, points.flatten(0, 1), -inward.flatten(0, 1), sources)
+    else:
+        atlas = chart(vertices, faces, normals, options["num_pixels_per_side"])
+    texture = bake_texture(pipeline.scene(), vertices, faces, atlas)
+    write_textured_obj(output_dir, vertices, faces, normals, atlas.coordinates, texture)

@@ -4,9 +4,6 @@ nerfstudio's fusion renders colour at the size of the files, takes every lens fo
 lies behind it, and halves the weight of all earlier views with each new one.
 """
 
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 import torch
 from nerfstudio.cameras.cameras import Cameras
@@ -22,7 +19,7 @@ from core_ns.errors import UserError, nothing_to_export
 from core_ns.export.fusion_kernels import fuse_depths
 from core_ns.export.texturing import surface_colours
 from core_ns.kernels.launch import compile_kernels
-from core_ns.pipeline import FastPipeline
+from core_ns.runs.scene import Scene
 from core_ns.system.console import say
 from core_ns.viewing.lazy import render_in_chunks
 
@@ -31,23 +28,35 @@ _WIDEST_HALF_ANGLE = np.radians(55)
 
 
 @torch.no_grad()
-def export_fused_mesh(pipeline: FastPipeline, flags: Any, output: Path) -> None:
-    """`flags` is nerfstudio's ExportTSDFMesh."""
-    compile_kernels(pipeline.device, {"core_ns"}, say)
-    cameras = _pinholes(pipeline.training_cameras().to("cpu"), flags.downscale_factor).to(pipeline.device)
+def fused_mesh(
+    scene: Scene,
+    resolution: int | list[int],
+    corners: Tensor | None = None,
+    downscale_factor: int = 2,
+    depth_name: str = "depth",
+    refine_margin: float | None = None,
+) -> Mesh:
+    """A mesh with vertex colours in the model's frame, from the depth that the training cameras see.
+
+    Args:
+        scene: Of any method.
+        resolution: Voxels along each axis.
+        corners: [2, 3], of the box to fuse in. By default the subject's.
+        downscale_factor: Divides the sides of the depth pictures.
+        depth_name: The model's output to fuse.
+        refine_margin: If given, the depth is fused again, in the first mesh's box with this margin.
+    """
+    compile_kernels(scene.device, {"core_ns"}, say)
+    cameras = _pinholes(scene.cameras.to("cpu"), downscale_factor).to(scene.device)
     views = track(range(len(cameras)), "Rendering depth", console=CONSOLE)
-    depths = torch.stack([_depth(pipeline, cameras[view], flags.depth_output_name) for view in views])
-    corners = torch.tensor([flags.bounding_box_min, flags.bounding_box_max]).float()
-    if not flags.use_bounding_box:
-        corners = pipeline.model.scene_box.aabb
-    counts = torch.tensor(flags.resolution).expand(3)
-    mesh, voxel = _fused(cameras, depths, corners, counts)
-    if flags.refine_mesh_using_initial_aabb_estimate:
+    depths = torch.stack([_depth(scene, cameras[view], depth_name) for view in views])
+    counts = torch.tensor(resolution).expand(3)
+    mesh, voxel = _fused(cameras, depths, scene.model.scene_box.aabb if corners is None else corners, counts)
+    if refine_margin is not None:
         low, high = mesh.vertices.cpu().aminmax(dim=0)
-        corners = torch.stack([low - flags.refinement_epsilon, high + flags.refinement_epsilon])
-        mesh, voxel = _fused(cameras, depths, corners, counts)
-    mesh.colors = surface_colours(pipeline, mesh.vertices, -mesh.normals, voxel)
-    TSDF.export_mesh(mesh, str(output))
+        mesh, voxel = _fused(cameras, depths, torch.stack([low - refine_margin, high + refine_margin]), counts)
+    mesh.colors = surface_colours(scene, mesh.vertices, -mesh.normals, voxel)
+    return mesh
 
 
 def _pinholes(cameras: Cameras, downscale_factor: int) -> Cameras:
@@ -60,9 +69,9 @@ def _pinholes(cameras: Cameras, downscale_factor: int) -> Cameras:
     return Cameras(cameras.camera_to_worlds, focal, focal, width / 2, height / 2, width, height)
 
 
-def _depth(pipeline: FastPipeline, camera: Cameras, name: str) -> Tensor:
+def _depth(scene: Scene, camera: Cameras, name: str) -> Tensor:
     try:
-        return render_in_chunks(pipeline.model, frame_rays(camera), name)[name][..., 0]
+        return render_in_chunks(scene.model, frame_rays(camera), name)[name][..., 0]
     except KeyError:
         raise UserError(f"The model has no output called {name}. Leave out --depth-output-name.") from None
 

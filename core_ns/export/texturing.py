@@ -1,15 +1,21 @@
-"""Gives the points of a mesh the scene's colours."""
+"""Gives the points of a mesh the scene's colours, at its vertices or in a texture."""
+
+from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.models.base_model import Model
+from PIL import Image
 from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 
 from core_ns.cameras.rig import some_views
-from core_ns.pipeline import FastPipeline
+from core_ns.export.stock_outputs import MATERIAL, MESH, TEXTURE
+from core_ns.runs.scene import Scene
+from core_ns.system.console import say
 
 _CAMERAS = 24
 _REACHES = (1, 1), (2, 3), (2, 9)
@@ -22,12 +28,12 @@ _FACES_PER_PIECE = 2000
 
 
 @torch.no_grad()
-def surface_colours(pipeline: FastPipeline, points: Tensor, normals: Tensor, reach: float) -> Tensor:
+def surface_colours(scene: Scene, points: Tensor, normals: Tensor, reach: float) -> Tensor:
     """The colours [N, 3] of the matter within about `reach` of `points`. Grey where there is none."""
-    positions = pipeline.training_cameras().camera_to_worlds[:, :, 3].to(points)
-    positions, count = positions[some_views(len(positions), _CAMERAS)], pipeline.model.config.eval_num_rays_per_chunk
+    positions = scene.cameras.camera_to_worlds[:, :, 3].to(points)
+    positions, count = positions[some_views(len(positions), _CAMERAS)], scene.model.config.eval_num_rays_per_chunk
     colours = [
-        _colours(pipeline.model, part, _typical_directions(positions, part, outward), reach)
+        _colours(scene.model, part, _typical_directions(positions, part, outward), reach)
         for part, outward in zip(points.split(count), normals.split(count), strict=True)
     ]
     return torch.cat(colours)
@@ -62,7 +68,7 @@ def _pieces(centres: np.ndarray, members: np.ndarray) -> list[np.ndarray]:
     return [piece for half in np.array_split(members[order], 2) for piece in _pieces(centres, half)]
 
 
-def _chart(vertices: np.ndarray, faces: np.ndarray, normals: np.ndarray) -> np.ndarray:
+def _texture_coordinates(vertices: np.ndarray, faces: np.ndarray, normals: np.ndarray) -> np.ndarray:
     """Each face's texture coordinates [F, 3, 2]."""
     import xatlas  # nerfstudio's exporters need it anyway
 
@@ -78,44 +84,64 @@ def _chart(vertices: np.ndarray, faces: np.ndarray, normals: np.ndarray) -> np.n
     return triangles
 
 
-class Texturer:
-    """Stands in for the rasteriser and the model of nerfstudio's texture exporter."""
+@dataclass
+class Atlas:
+    """Where a mesh's faces lie in a texture, and where its texels lie on the mesh."""
 
-    def __init__(self, pipeline: FastPipeline) -> None:
-        self._pipeline = pipeline
-        self._charted: Tensor | slice = slice(None)
-        """The texels that lie on a face."""
-        self._sources: Tensor | slice = slice(None)
-        """For every texel the closest of those, so that no seam shows."""
+    coordinates: Tensor
+    """[F, 3, 2]: each face's corners, as shares of the texture's width and height, with y down."""
+    points: Tensor
+    """[T, 3], for the texels that lie on a face."""
+    normals: Tensor
+    sources: Tensor
+    """[H, W]: for every texel the closest of those, so that no seam shows."""
 
-    def unwrap(
-        self, vertices: Tensor, faces: Tensor, normals: Tensor, num_pixels_per_side: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Each face's texture coordinates [F, 3, 2], and each texel's point and inward direction [side, side, 3]."""
-        side = num_pixels_per_side
-        triangles = _chart(*(each.numpy(force=True) for each in (vertices, faces, normals)))
-        owners = np.full((side, side), -1, np.int32)
-        for face, triangle in enumerate(((triangles * side - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)):
-            cv2.fillConvexPoly(owners, triangle, (face,), shift=_SUBPIXEL_BITS)
-        closest = tuple(distance_transform_edt(owners < 0, return_distances=False, return_indices=True))
-        sources, charted = (owners >= 0).cumsum().reshape(side, side)[closest].ravel() - 1, np.flatnonzero(owners >= 0)
-        self._sources, self._charted = (torch.from_numpy(each).to(faces) for each in (sources, charted))
 
-        coordinates, owned = torch.from_numpy(triangles).to(vertices), torch.from_numpy(owners.flat[charted]).to(faces)
-        centres = (torch.stack([self._charted % side, self._charted // side], 1) + 0.5) / side
-        to_corners = coordinates[owned] - centres[:, None]
-        (x, y), (next_x, next_y) = to_corners.roll(-1, 1).unbind(2), to_corners.roll(-2, 1).unbind(2)
-        areas = x * next_y - y * next_x
-        shares = (areas * areas.sum(1, keepdim=True).sign()).relu() + 1e-20
-        shares = (shares / shares.sum(1, keepdim=True))[..., None]
-        points, outward = ((values[faces[owned]] * shares).sum(1) for values in (vertices, normals))
-        inward = -torch.nn.functional.normalize(outward, dim=1)
-        return coordinates, points[self._sources].view(side, side, 3), inward[self._sources].view(side, side, 3)
+def chart(vertices: Tensor, faces: Tensor, normals: Tensor, side: int) -> Atlas:
+    """An atlas of `side` texels each way, charted by xatlas."""
+    triangles = _texture_coordinates(*(each.numpy(force=True) for each in (vertices, faces, normals)))
+    owners = np.full((side, side), -1, np.int32)
+    for face, triangle in enumerate(((triangles * side - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)):
+        cv2.fillConvexPoly(owners, triangle, (face,), shift=_SUBPIXEL_BITS)
+    closest = tuple(distance_transform_edt(owners < 0, return_distances=False, return_indices=True))
+    found = (owners >= 0).cumsum().reshape(side, side)[closest] - 1, np.flatnonzero(owners >= 0), owners[owners >= 0]
+    sources, charted, owned = (torch.from_numpy(each).to(faces) for each in found)
 
-    def render(self, rays: RayBundle) -> Tensor:
-        """The texture [H, W, 3], from the short rays [H, W] that the exporter sends through its texels."""
-        assert rays.fars is not None
-        origins, inward = (each.flatten(0, 1)[self._charted] for each in (rays.origins, rays.directions))
-        reach = float(rays.fars.max()) / 2
-        colours = surface_colours(self._pipeline, origins + reach * inward, -inward, reach)
-        return colours[self._sources].view(*rays.shape, 3)
+    coordinates = torch.from_numpy(triangles).to(vertices)
+    centres = (torch.stack([charted % side, charted // side], 1) + 0.5) / side
+    to_corners = coordinates[owned] - centres[:, None]
+    (x, y), (next_x, next_y) = to_corners.roll(-1, 1).unbind(2), to_corners.roll(-2, 1).unbind(2)
+    areas = x * next_y - y * next_x
+    shares = (areas * areas.sum(1, keepdim=True).sign()).relu() + 1e-20
+    shares = (shares / shares.sum(1, keepdim=True))[..., None]
+    points, outward = ((values[faces[owned]] * shares).sum(1) for values in (vertices, normals))
+    return Atlas(coordinates, points, torch.nn.functional.normalize(outward, dim=1), sources)
+
+
+def bake_texture(scene: Scene, vertices: Tensor, faces: Tensor, atlas: Atlas) -> Tensor:
+    """The texture [H, W, 3]. The scene's surface is looked for within an edge's length of the mesh's."""
+    edge = float((vertices[faces[:, 1]] - vertices[faces[:, 0]]).norm(dim=1).mean())
+    say(f"Colouring {len(atlas.points):,} texels")
+    return surface_colours(scene, atlas.points, atlas.normals, edge)[atlas.sources]
+
+
+def write_textured_obj(
+    folder: Path, vertices: Tensor, faces: Tensor, normals: Tensor, coordinates: Tensor, texture: Tensor
+) -> None:
+    """Writes the three files that nerfstudio's exporter would."""
+    Image.fromarray(texture.mul(255).round().byte().numpy(force=True)).save(folder / TEXTURE)
+    (folder / MATERIAL).write_text(
+        f"newmtl material_0\nKa 1 1 1\nKd 1 1 1\nKs 0 0 0\nd 1\nillum 2\nNs 1\nmap_Kd {TEXTURE}\n"
+    )
+    across, down = coordinates.flatten(0, 1).T
+    corners = torch.stack([faces, torch.arange(faces.numel()).to(faces).view(-1, 3), faces], 2).flatten(1) + 1
+    with (folder / MESH).open("w") as file:
+        file.write(f"mtllib {MATERIAL}\nusemtl material_0\n")
+        for line, rows in (
+            ("v %.8g %.8g %.8g", vertices),
+            ("vt %.7f %.7f", torch.stack([across, 1 - down], 1)),
+            ("vn %.5f %.5f %.5f", normals),
+            ("f" + " %d/%d/%d" * 3, corners),
+        ):
+            np.savetxt(file, rows.numpy(force=True), line)
+    say(f"Wrote {len(faces):,} faces to {folder / MESH}, with {MATERIAL} and {TEXTURE}")

@@ -47,6 +47,11 @@ class Scene:
         """[4, 4] in double precision: from a point of the model's frame to the capture's own frame and scale."""
         return to_input_frame(self.outputs)
 
+    @property
+    def capture_files(self) -> list[Path]:
+        """The capture and then its training photos, which no export may change."""
+        return capture_files(self.data, self.outputs)
+
     def thumbnail(self, view: int) -> NDArray[np.uint8]:
         """A training photo [h, w, 3], small and on white."""
         return self.views("train").thumbnail(view)
@@ -54,6 +59,11 @@ class Scene:
     def mask(self, view: int) -> NDArray[np.bool_] | None:
         """A training view's coarse mask at its camera's size, or None if the capture has no masks."""
         return self.views("train").coarse_mask(view)
+
+
+def capture_files(data: Path, outputs: DataparserOutputs) -> list[Path]:
+    """`Scene.capture_files`, before there is a scene."""
+    return [data, *outputs.image_filenames]
 
 
 def to_input_frame(outputs: DataparserOutputs) -> Tensor:

@@ -18,7 +18,7 @@ _POSES_FILE = re.compile(r"transforms.*\.json|poses_bounds\.npy", re.IGNORECASE)
 _MODEL_FOLDERS = "sparse", "colmap"
 _MODEL_FILES = "cameras.*", "sparse/cameras.*", "sparse/*/cameras.*", "colmap/sparse/cameras.*", "colmap/*/*/cameras.*"
 _PICTURE_FOLDER = re.compile(r"(images|masks|depths)(_\d+)?", re.IGNORECASE)
-_FEWEST_PHOTOS, _PHOTOS_PER_OTHER_FILE = 3, 4
+_FEWEST_PHOTOS, _PHOTOS_PER_OTHER_FILE = 4, 4
 
 
 def _real(path: Path) -> Path:
@@ -124,7 +124,8 @@ class CaptureGuard:
 
     def _holds_photos(self, folder: Path) -> bool:
         if folder not in self._has_photos:
-            files = [path for path in _files(folder) if not self._is_own(path)]
+            files = _files(folder)
             photos = sum(map(_is_picture, files))
-            self._has_photos[folder] = photos >= max(_FEWEST_PHOTOS, _PHOTOS_PER_OTHER_FILE * (len(files) - photos))
+            are_many = photos >= max(_FEWEST_PHOTOS, _PHOTOS_PER_OTHER_FILE * (len(files) - photos))
+            self._has_photos[folder] = are_many and not any(map(self._is_own, files))
         return self._has_photos[folder]

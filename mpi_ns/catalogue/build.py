@@ -12,14 +12,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from core_ns.errors import UserError
-from core_ns.system.files import atomic_write
-from mpi_ns.catalogue.scene import LOGS, THUMBNAIL, Scene, builds_at_once, read_record
+from core_ns.errors import UserError, plain_cause
+from core_ns.system.destination import Destination
+from mpi_ns.catalogue.entry import COMMAND, LOGS, Entry, builds_at_once, read_record
+from mpi_ns.export.files import PAGE, THUMBNAIL
+from mpi_ns.export.migrations import unchanged_index
 
-_SIGNATURE = b"fastfields-catalogue"
 _CONNECTION_SECONDS = 20
 
-Outcomes = Iterator[tuple[Scene, str | None]]
+Outcomes = Iterator[tuple[Entry, str | None]]
 
 
 def build_catalogue(captures: list[Path], folder: Path, workers: int | None, scheduler: str | None, flags: str) -> int:
@@ -29,8 +30,6 @@ def build_catalogue(captures: list[Path], folder: Path, workers: int | None, sch
         raise UserError("Name at least one capture's folder.")
     if workers is not None and workers < 1:
         raise UserError("--workers must be at least 1.")
-    if (index := folder / "index.html").is_file() and _SIGNATURE not in index.read_bytes():
-        raise UserError(f"{index} is not from an earlier build, and would be lost. Choose another --output-dir.")
     try:
         words = tuple(shlex.split(flags.replace("\\", "\\\\") if os.name == "nt" else flags))
     except ValueError as error:
@@ -39,7 +38,7 @@ def build_catalogue(captures: list[Path], folder: Path, workers: int | None, sch
         raise UserError(f"{folder} is one of the captures. Choose another --output-dir.")
     _write_index(folder)
     (folder / LOGS).mkdir(exist_ok=True)
-    scenes = list(dict.fromkeys(Scene(capture.resolve(), folder, words) for capture in captures))
+    scenes = list(dict.fromkeys(Entry(capture.resolve(), folder, words) for capture in captures))
     wanted = [scene for scene in scenes if not scene.is_finished()]
 
     failures = []
@@ -47,21 +46,20 @@ def build_catalogue(captures: list[Path], folder: Path, workers: int | None, sch
     for done, (scene, failure) in enumerate(outcomes, 1):
         print(f"[{done}/{len(wanted)}] {'Built' if failure is None else 'Failed'} {scene.capture}", flush=True)
         if failure is not None:
-            failures.append(f"{scene.capture}: {failure} (see {scene.log})")
+            failures.append(f"{scene.capture}: {failure}")
         _write_index(folder)
-    print(
-        f"{len(wanted) - len(failures)} built, {len(scenes) - len(wanted)} up to date, {len(failures)} failed: {index}"
-    )
+    counts = f"{len(wanted) - len(failures)} built, {len(scenes) - len(wanted)} up to date, {len(failures)} failed"
+    print(f"{counts}: {folder / PAGE}")
     print(*failures, sep="\n", end="\n" if failures else "")
     return int(bool(failures))
 
 
 def _outcome(future: Any) -> str | None:
     error = future.exception()
-    return future.result() if error is None else f"{type(error).__name__}: {error}"
+    return future.result() if error is None else plain_cause(error) or f"{type(error).__name__}: {error}"
 
 
-def _on_this_machine(scenes: list[Scene], workers: int | None) -> Outcomes:
+def _on_this_machine(scenes: list[Entry], workers: int | None) -> Outcomes:
     at_once = max(min(builds_at_once(workers), len(scenes)), 1)
     pool = ThreadPoolExecutor(at_once)
     try:
@@ -71,7 +69,7 @@ def _on_this_machine(scenes: list[Scene], workers: int | None) -> Outcomes:
         pool.shutdown(cancel_futures=True)  # or Ctrl-C would only move on to the next scene
 
 
-def _on_cluster(scenes: list[Scene], workers: int | None, address: str) -> Outcomes:
+def _on_cluster(scenes: list[Entry], workers: int | None, address: str) -> Outcomes:
     try:
         import distributed
     except ImportError as error:
@@ -92,7 +90,7 @@ def _room(workers: int | None) -> tuple[str, int]:
     return socket.gethostname(), builds_at_once(workers)
 
 
-def _build_in_turn(scene: Scene, rooms: dict[str, int], run: str) -> str | None:
+def _build_in_turn(scene: Entry, rooms: dict[str, int], run: str) -> str | None:
     """Dask starts a task on every thread, so one machine's workers share its room. A latecomer has room for one."""
     from distributed import Semaphore
 
@@ -106,9 +104,9 @@ def _write_index(folder: Path) -> None:
     records = {path.name: read_record(path) for path in folder.glob("[!.]*")}
     entries = sorted((record["name"], html.escape(slug)) for slug, record in records.items() if record)
     links = "\n".join(
-        f'<a href="{slug}/index.html"><img src="{slug}/{THUMBNAIL}" alt="" loading="lazy">{html.escape(name)}</a>'
+        f'<a href="{slug}/{PAGE}"><img src="{slug}/{THUMBNAIL}" alt="" loading="lazy">{html.escape(name)}</a>'
         for name, slug in entries
     )
     page = (files("mpi_ns.export") / "web" / "catalogue.html").read_text("utf-8").replace("<!-- scenes -->", links)
-    with atomic_write(folder / "index.html") as file:
-        file.write(page.encode(errors="replace"))
+    with Destination(folder, COMMAND, [PAGE], recognise=unchanged_index).staged() as staging:
+        (staging / PAGE).write_bytes(page.encode(errors="replace"))

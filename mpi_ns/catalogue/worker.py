@@ -17,9 +17,10 @@ from PIL import Image
 
 from core_ns.dataparser import CaptureDataParserConfig
 from core_ns.errors import UserError, report_errors_plainly
-from mpi_ns.catalogue.scene import RECORD, RESULT, THUMBNAIL, stamps
-from mpi_ns.export.planes import export_planes, scene_name, upright_turns
-from mpi_ns.pipeline import MPIPipeline
+from core_ns.runs.scene import Scene
+from mpi_ns.catalogue.entry import RESULT, stamps
+from mpi_ns.export.files import RECORD, THUMBNAIL
+from mpi_ns.export.planes import describe_planes, scene_name, upright_turns, write_planes
 
 _THUMBNAIL_SIDE = 480
 
@@ -40,18 +41,19 @@ def main(capture: Path, work: Path, flags: list[str]) -> None:
     files = *outputs.image_filenames, *(outputs.mask_filenames or ()), *(outputs.metadata["depth_filenames"] or ())
     record = {"name": scene_name(capture), "inputs": stamps([str(path) for path in files if path])}
     trainer.train()
-    export_planes(trainer.pipeline, work / RESULT)
-    _thumbnail(trainer.pipeline).save(work / RESULT / THUMBNAIL, quality=85)
+    scene = trainer.pipeline.eval().scene()
+    write_planes(*describe_planes(scene), work / RESULT)
+    _thumbnail(scene).save(work / RESULT / THUMBNAIL, quality=85)
     (work / RESULT / RECORD).write_text(json.dumps(record))
 
 
-def _thumbnail(pipeline: MPIPipeline) -> Image.Image:
-    place = pipeline.model.field.placement
+def _thumbnail(scene: Scene) -> Image.Image:
+    place = scene.model.field.placement
     width, height = place.view_size
     camera = Cameras(torch.tensor([place.pose]), place.focal, place.focal, width / 2, height / 2, width, height)
-    picture = Image.fromarray(pipeline.model.get_outputs_for_camera(camera)["rgb"].mul(255).byte().numpy(force=True))
+    picture = Image.fromarray(scene.model.get_outputs_for_camera(camera)["rgb"].mul(255).byte().numpy(force=True))
     picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    return picture.rotate(-90 * upright_turns(pipeline), expand=True)
+    return picture.rotate(-90 * upright_turns(scene), expand=True)
 
 
 def _end_with(parent: int) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import io
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
@@ -17,50 +16,62 @@ from torch import Tensor
 
 from core_ns.dataparser import DEMO_DATA
 from core_ns.errors import UserError
-from core_ns.runs.opening import open_run
-from core_ns.runs.scene import to_input_frame
+from core_ns.runs.scene import Scene
 from core_ns.system.console import say
-from core_ns.system.files import atomic_write
+from core_ns.system.destination import Destination
+from mpi_ns.export.files import DESCRIPTION, IMAGES, PAGE
+from mpi_ns.export.migrations import unchanged_export
+from mpi_ns.model import MPIModel
 from mpi_ns.ops.planes import groups_of
 from mpi_ns.ops.rules import LEAST_ALPHA, LEAST_TRANSMITTANCE
-from mpi_ns.pipeline import MPIPipeline
 
 FORMAT, VERSION = "fastfields-mpi", 1
-PAGE, DESCRIPTION, IMAGES = "index.html", "mpi.json", "planes"
 
 _ALPHA_LEVELS = 48
 """Alpha is rounded to so many levels, evenly in its root, which halves the files."""
 _MEDIA_TYPES = {".png": "image/png", ".jpg": "image/jpeg"}
-_OWN_IMAGE = re.compile(r"(alpha|colour|gloss)_[\d_]+\.(png|jpg)")
 
 
-def export_run(config_path: Path, folder: Path, quarter_turns: int | None = None) -> None:
-    pipeline = open_run(config_path)
-    if not isinstance(pipeline, MPIPipeline):
-        raise UserError(f"The run of {config_path} has no planes. Train with mpi-fast.")
-    export_planes(pipeline, folder, quarter_turns)
+def export_planes(scene: Scene, folder: Path, quarter_turns: int | None = None) -> None:
+    """Writes the page, the description and the images in `folder`, in place of an earlier export."""
+    if not isinstance(scene.model, MPIModel):
+        raise UserError("This run has no planes. Train with mpi-fast.")
+    description, images = describe_planes(scene, quarter_turns)
+    names = [DESCRIPTION, PAGE, *images]
+    with Destination(folder, "ns-mpi export", names, (), scene.capture_files, unchanged_export).staged() as staging:
+        write_planes(description, images, staging)
     say(f"Wrote {folder / PAGE} ({(folder / PAGE).stat().st_size / 1e6:.1f} MB), {DESCRIPTION} and {IMAGES}/")
 
 
-def upright_turns(pipeline: MPIPipeline) -> int:
+def write_planes(description: dict[str, Any], images: dict[str, Tensor], folder: Path) -> None:
+    """Writes what `describe_planes` gives into a folder that is new or empty."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        encoded = dict(zip(images, pool.map(_encode, images.values()), strict=True))
+    texts = {DESCRIPTION: json.dumps(description).encode(), PAGE: _page(description, encoded).encode()}
+    (folder / IMAGES).mkdir(parents=True, exist_ok=True)
+    for name, content in (encoded | texts).items():
+        (folder / name).write_bytes(content)
+
+
+def upright_turns(scene: Scene) -> int:
     """The clockwise quarter turns that stand the reference photo, or the most central one, upright."""
-    dataset, place = pipeline.datamanager.train_dataset, pipeline.model.field.placement
-    likeness = (dataset.cameras.camera_to_worlds[place.views, :, :3] * torch.tensor(place.pose)[:, :3]).sum((1, 2))
-    return dataset.quarter_turns(place.views[likeness.argmax()])
+    place = scene.model.field.placement
+    likeness = (scene.cameras.camera_to_worlds[place.views, :, :3] * torch.tensor(place.pose)[:, :3]).sum((1, 2))
+    return scene.views("train").quarter_turns(place.views[likeness.argmax()])
 
 
 def scene_name(capture: Path) -> str:
+    """That of the capture's folder, or of a video. The capture may be gone."""
     if capture == DEMO_DATA:
         return "demo"
-    return (capture.parent if capture.is_file() else capture).name
+    is_poses_file = capture.suffix.lower() in (".json", ".npy") and not capture.is_dir()
+    return capture.parent.name if is_poses_file else capture.name
 
 
 @torch.no_grad()
-def export_planes(pipeline: MPIPipeline, folder: Path, quarter_turns: int | None = None) -> None:
-    for path in (folder / PAGE, folder / DESCRIPTION):
-        if path.is_file() and FORMAT.encode() not in path.read_bytes():
-            raise UserError(f"{path} is not from an earlier export, and would be lost. Choose another --output-dir.")
-    field = pipeline.model.field
+def describe_planes(scene: Scene, quarter_turns: int | None = None) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The content of mpi.json, and the images that it names: alpha [H, W] and colours [H, W, 3], from 0 to 1."""
+    field = scene.model.field
     coefficients = field.coefficients.movedim(3, 1)
     scales = coefficients.abs().flatten(2).amax(2).clamp(min=1e-6)
     alpha = {f"{IMAGES}/alpha_{plane:03d}.png": image for plane, image in enumerate(field.planes.alpha[:-1])}
@@ -73,33 +84,20 @@ def export_planes(pipeline: MPIPipeline, folder: Path, quarter_turns: int | None
         for group, images in enumerate(coefficients)
         for function, image in enumerate(images)
     }
-    description = _describe(pipeline, list(alpha), list(colours), list(view_dependence), scales)
-    description["view"]["quarter_turns"] = upright_turns(pipeline) if quarter_turns is None else quarter_turns
-
-    # The page is opened first, so that a folder that cannot be written is refused before the work.
-    with atomic_write(folder / PAGE) as page, ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        images = alpha | colours | view_dependence
-        encoded = dict(zip(images, pool.map(_encode, images.values()), strict=True))
-        page.write(_page(description, encoded).encode())
-        # While the images are replaced there is no description, so that none ever names a mix of two exports.
-        (folder / DESCRIPTION).unlink(missing_ok=True)
-        for name, content in (encoded | {DESCRIPTION: json.dumps(description).encode()}).items():
-            with atomic_write(folder / name) as file:
-                file.write(content)
-    for path in (folder / IMAGES).iterdir():
-        if _OWN_IMAGE.fullmatch(path.name) and f"{IMAGES}/{path.name}" not in encoded:
-            path.unlink()
+    description = _describe(scene, list(alpha), list(colours), list(view_dependence), scales)
+    description["view"]["quarter_turns"] = upright_turns(scene) if quarter_turns is None else quarter_turns
+    return description, alpha | colours | view_dependence
 
 
 def _describe(
-    pipeline: MPIPipeline, alpha: list[str], colours: list[str], view_dependence: list[str], scales: Tensor
+    scene: Scene, alpha: list[str], colours: list[str], view_dependence: list[str], scales: Tensor
 ) -> dict[str, Any]:
-    field, datamanager = pipeline.model.field, pipeline.datamanager
+    field = scene.model.field
     place, (planes, height, width) = field.placement, field.planes.alpha.shape
-    to_input = to_input_frame(datamanager.train_dataparser_outputs)
+    to_input = scene.to_input_frame
     unit = float(to_input[0, :3].norm())
     pose = torch.tensor([*place.pose, [0, 0, 0, 1]], dtype=torch.float64)
-    cameras = datamanager.train_dataset.cameras[torch.tensor(place.views)]
+    cameras = scene.cameras[torch.tensor(place.views)]
     offsets = unit * (cameras.camera_to_worlds[:, :, 3] - pose[:3, 3]) @ pose[:3, :2]
     pose = to_input @ pose
     pose[:3, :3] /= unit
@@ -108,7 +106,7 @@ def _describe(
     return {
         "format": FORMAT,
         "version": VERSION,
-        "name": scene_name(datamanager.dataparser.config.data),
+        "name": scene_name(scene.data),
         "camera": {
             "camera_to_world": pose.tolist(),
             **{"width": width, "fx": across * place.focal, "cx": across * place.centre[0]},

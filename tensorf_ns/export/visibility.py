@@ -11,10 +11,10 @@ from core_ns.cameras.projection import project
 from core_ns.cameras.rays import PixelRays
 from core_ns.cameras.rig import some_views
 from core_ns.cameras.table import PERSPECTIVE
+from core_ns.runs.scene import Scene
 from tensorf_ns.ops import composite
 from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE
 from tensorf_ns.ops.space import FAR
-from tensorf_ns.pipeline import TensoRFPipeline
 
 _MOST_CAMERAS = 300
 _CAMERAS_PER_POINT = 50
@@ -27,17 +27,16 @@ _CLEAR = 0.8
 
 
 class Visibility:
-    """A run's training cameras, refined if the run refined them."""
+    """Where the rays of a scene's training cameras end, and which points those cameras see."""
 
-    def __init__(self, pipeline: TensoRFPipeline) -> None:
-        self.field = pipeline.model.field
-        cameras, dataset = pipeline.training_cameras(), pipeline.datamanager.train_dataset
-        chosen = some_views(len(cameras), _MOST_CAMERAS)
-        self._rays = PixelRays(cameras[chosen].to(pipeline.device))
+    def __init__(self, scene: Scene) -> None:
+        self.field = scene.model.field
+        chosen = some_views(len(scene.cameras), _MOST_CAMERAS)
+        self._rays = PixelRays(scene.cameras[chosen].to(scene.device))
         self._sizes = self._rays.table.sizes
         self._masks = [
-            None if mask is None else torch.tensor(mask[::_MASK_STRIDE, ::_MASK_STRIDE], device=pipeline.device)
-            for mask in map(dataset.get_numpy_mask, chosen.tolist())
+            None if mask is None else torch.tensor(mask[::_MASK_STRIDE, ::_MASK_STRIDE], device=scene.device)
+            for mask in map(scene.mask, chosen.tolist())
         ]
         self.hits = self._find_hits()
         """Points [P, 3] at which evenly spread rays end on a surface."""

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.browser import browser_page
 from core_ns.errors import UserError
-from mpi_ns.catalogue import scene as scenes
+from mpi_ns.catalogue import entry
 from mpi_ns.catalogue.build import build_catalogue
 from tests.commands.browser import needs_chromium
 from tests.commands.processes import started
@@ -31,7 +31,7 @@ def built(facing_capture, tmp_path_factory):
 def test_a_bad_scene_is_named_and_loses_no_other(built):
     folder, _, output = built
     assert "2 built, 0 up to date, 1 failed" in output and "empty: " in output
-    assert len(list(folder.glob("*/mpi.json"))) == 2 and not list(folder.glob(".*"))
+    assert len(list(folder.glob("*/mpi.json"))) == 2 and [path.name for path in folder.glob(".*")] == [".fastfields"]
     assert sum("17 training views, none held out" in log.read_text("utf-8") for log in folder.glob("logs/*")) == 2
 
 
@@ -51,7 +51,7 @@ def test_only_what_changed_is_built_again(built, monkeypatch):
 
     def rebuilt(flags=FLAGS):
         asked = []
-        monkeypatch.setattr(scenes.Scene, "build", lambda scene, _: asked.append(scene.capture))
+        monkeypatch.setattr(entry.Entry, "build", lambda scene, _: asked.append(scene.capture))
         assert build_catalogue(captures, folder, 1, None, flags) == 0
         return asked
 
@@ -67,13 +67,29 @@ def test_only_what_changed_is_built_again(built, monkeypatch):
     assert rebuilt() == captures
 
 
+def test_a_scene_that_is_built_again_keeps_what_the_user_put_in_its_folder(built, capsys):
+    folder, captures, _ = built
+    scene = folder / entry.Entry(captures[0], folder, ()).slug
+    mine = [scene / name for name in ("notes.txt", "planes/mine.png", "press/photo.jpg")]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    before = (scene / "mpi.json").read_text()
+    assert build_catalogue(captures[:1], folder, 1, None, f"{FLAGS} --pipeline.model.basis none") == 0
+    assert all(path.read_text() == "mine" for path in mine)
+    assert (scene / "mpi.json").read_text() != before and not list(scene.glob("planes/gloss_*"))
+    (scene / "thumbnail.jpg").write_text("mine")
+    assert build_catalogue(captures[:1], folder, 1, None, FLAGS) == 1
+    assert "thumbnail.jpg was changed" in capsys.readouterr().out and (scene / "thumbnail.jpg").read_text() == "mine"
+
+
 def test_builds_are_capped_by_memory(monkeypatch):
-    monkeypatch.setattr(scenes, "available_memory", lambda device: 11e9)
-    assert (scenes.builds_at_once(16), scenes.builds_at_once(1)) == (2, 1)
+    monkeypatch.setattr(entry, "available_memory", lambda device: 11e9)
+    assert (entry.builds_at_once(16), entry.builds_at_once(1)) == (2, 1)
 
 
 def test_a_page_of_the_users_is_not_replaced(facing_capture, tmp_path):
-    (tmp_path / "index.html").write_text("my site")
+    (tmp_path / "index.html").write_text("my site, made with fastfields-catalogue")
     with pytest.raises(UserError, match="would be lost"):
         build_catalogue([facing_capture], tmp_path, None, None, "")
 

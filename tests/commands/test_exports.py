@@ -97,14 +97,15 @@ def test_formats_frames_budget_and_crop(trained, tmp_path):
         ("a.ply", {"resolution": 10**6}, "must lie between"),
         ("a.ply", {"obb_center": (0, 0, 0)}, "needs --obb-scale"),
         ("a.ply", NOWHERE, "no surface in the box"),
-        ("a.ply/b.ply", {}, "Cannot write"),
+        ("old.ply/b.ply", {}, "Cannot write"),
+        ("old.ply", {}, "would be lost"),
     ],
 )
 def test_a_refused_mesh_leaves_the_old_file(trained, name, flags, cause, tmp_path):
-    (tmp_path / "a.ply").write_text("old")
+    (tmp_path / "old.ply").write_text("old")
     with pytest.raises(UserError, match=cause):
         mesh(trained / "config.yml", tmp_path / name, **flags)
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a.ply": "old"}
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.ply": "old"}
 
 
 @pytest.mark.parametrize(
@@ -146,7 +147,11 @@ def test_each_space_and_method_gives_points_with_normals_a_mesh_and_cameras(kind
 
 @pytest.mark.parametrize(
     ("route", "flags"),
-    [("ExportTSDFMesh", {"resolution": 64, "downscale_factor": 1}), ("ExportPoissonMesh", FEW_POINTS)],
+    [
+        ("ExportTSDFMesh", {"resolution": 64, "downscale_factor": 1}),
+        ("ExportPoissonMesh", FEW_POINTS),
+        ("ExportTSDFMesh", {"resolution": 64, "downscale_factor": 1, "unwrap_method": "custom"}),
+    ],
 )
 def test_textured_meshes(capture, trained, route, flags, tmp_path):
     getattr(exporter, route)(trained / "config.yml", tmp_path, **flags, **SMALL_TEXTURE).main()
@@ -192,9 +197,10 @@ def test_marching_cubes_on_a_cpu_names_our_command(trained, tmp_path):
 
 
 def test_other_methods_keep_the_stock_exporters():
-    module = SimpleNamespace(export=lambda pipeline: "stock")
-    adapter._wrap(module, "export", lambda stock, pipeline: "mended", our_pipelines=int)
-    assert (module.export(1), module.export(pipeline=1), module.export("another")) == ("mended", "mended", "stock")
+    module, ours, other = SimpleNamespace(export=lambda pipeline: "stock"), torch.nn.Module(), torch.nn.Module()
+    adapter._flags_of[ours] = None
+    adapter._wrap(module, "export", lambda stock, pipeline: "ours")
+    assert (module.export(ours), module.export(pipeline=ours), module.export(other)) == ("ours", "ours", "stock")
 
 
 def test_the_distance_for_marching_cubes_is_zero_at_the_surface_and_never_too_large(trained):

@@ -10,7 +10,7 @@ from benchmarks.probes.page import rendered_in_python, screenshot, shown_positio
 from core_ns.errors import UserError
 from core_ns.runs.opening import open_run
 from core_ns.viewing.metrics import psnr
-from mpi_ns.export.planes import export_run
+from mpi_ns.commands import export as export_run
 from tests.commands.browser import needs_chromium
 from tests.commands.processes import started
 from tests.runs import train
@@ -94,17 +94,19 @@ def test_photos_stored_on_their_side_give_an_upright_page(facing_capture, tmp_pa
 
 def test_an_export_replaces_only_an_earlier_one(export, planes_run, trained, tmp_path):
     folder = shutil.copytree(export, tmp_path / "web")
-    for name in ("alpha_999.png", "mine.png"):
-        (folder / "planes" / name).touch()
+    (folder / "planes/alpha_999.png").touch()
     export_run(planes_run / "config.yml", folder)
-    assert (folder / "planes/mine.png").exists() and not (folder / "planes/alpha_999.png").exists()
-    (tmp_path / "index.html").write_text("my site")
+    assert (folder / "planes/alpha_999.png").exists()
+    with (folder / "index.html").open("a") as page:
+        page.write("<!-- mine -->")
+    (tmp_path / "index.html").write_text("my site, made with fastfields-mpi")
     for run, target, cause in (
         (planes_run, tmp_path, "would be lost"),
+        (planes_run, folder, "index.html was changed"),
         (planes_run, tmp_path / "index.html" / "below", "Cannot write"),
         (trained, folder, "has no planes"),
         (tmp_path, folder, "no run"),
     ):
         with pytest.raises(UserError, match=cause):
             export_run(run / "config.yml", target)
-    assert (tmp_path / "index.html").read_text() == "my site"
+    assert (tmp_path / "index.html").read_text() == "my site, made with fastfields-mpi"

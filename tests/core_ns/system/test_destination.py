@@ -99,7 +99,7 @@ def test_recognised_files_are_replaced_without_a_receipt(tmp_path):
 
 
 FRAMES = json.dumps({"ply_file_path": "sparse_pc.ply", "frames": [{"file_path": "./train/r_0"}]})
-PHOTOS = {f"{number}.JPG": "photo" for number in range(3)}
+PHOTOS = {f"{number}.JPG": "photo" for number in range(4)}
 
 
 @pytest.mark.parametrize(
@@ -134,6 +134,12 @@ def test_an_exported_capture_is_replaced_only_by_its_command_and_while_nothing_i
         assert_refused(tmp_path, files, "holds a capture", reads=[read])
     with pytest.raises(UserError, match="holds a capture"):
         export(tmp_path, files, command="ns-other")
+
+
+def test_pictures_added_beside_an_export_make_no_capture_of_it(tmp_path):
+    export(tmp_path, {"thumbnail.jpg": "1"})
+    export(fill(tmp_path, PHOTOS), {"thumbnail.jpg": "2"})
+    assert shown(tmp_path) == PHOTOS | {"thumbnail.jpg": "2"}
 
 
 def test_photos_may_be_given_poses_by_the_command_for_that(tmp_path):

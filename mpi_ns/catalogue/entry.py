@@ -17,12 +17,14 @@ from typing import Any
 import psutil
 import torch
 
-from core_ns.system.files import atomic_write
+from core_ns.system.destination import Destination
 from core_ns.system.memory import available_memory
+from mpi_ns.export.files import DESCRIPTION, IMAGE_PATTERNS, PAGE, RECORD, THUMBNAIL
+from mpi_ns.export.migrations import unchanged_entry
 
-RECORD, THUMBNAIL, LOGS = "build.json", "thumbnail.jpg", "logs"
+COMMAND, LOGS = "ns-mpi build", "logs"
 RESULT = "result"
-"""The folder, within a build's own, that becomes the scene's."""
+"""The folder, within a build's own, whose files become the scene's."""
 _BYTES_PER_BUILD = 5e9
 _CORES_PER_BUILD = 4
 _USAGE_ERROR = 2
@@ -56,7 +58,7 @@ def stamps(paths: list[str]) -> dict[str, list[int] | None]:
 
 
 @dataclass(frozen=True)
-class Scene:
+class Entry:
     capture: Path
     catalogue: Path
     flags: tuple[str, ...]
@@ -96,25 +98,30 @@ class Scene:
 
     def build(self, at_once: int) -> str | None:
         """Returns why it failed, if it did. Then whatever an earlier build made stays."""
+        names = RECORD, PAGE, DESCRIPTION, THUMBNAIL
+        folder = self.catalogue / self.slug
+        destination = Destination(folder, COMMAND, names, IMAGE_PATTERNS, [self.capture], unchanged_entry)
+        destination.check()
         for stale in self.catalogue.glob(f".{self.slug}-*"):  # left by a process that was killed
             shutil.rmtree(stale, ignore_errors=True)
         inputs = stamps(self._listing())
         with tempfile.TemporaryDirectory(prefix=f".{self.slug}-", dir=self.catalogue) as work:
             if status := self._run_worker(work, threads=max(_cores() // at_once, 1)):
-                if status == _USAGE_ERROR:
-                    return "ns-train mpi-fast does not take these --train-flags"
-                last_line = self.log.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
-                return f"it was killed by signal {-status}" if status < 0 else last_line.removeprefix("Error: ")
-            result, folder = Path(work, RESULT), self.catalogue / self.slug
+                return f"{self._cause(status)} (see {self.log})"
+            result = Path(work, RESULT)
             record: dict[str, Any] = json.loads((result / RECORD).read_text())
             outputs = [path.relative_to(result).as_posix() for path in result.rglob("*")]
             record |= {"flags": self.flags, "inputs": record["inputs"] | inputs, "outputs": outputs}
-            with atomic_write(result / RECORD) as file:
-                file.write(json.dumps(record).encode())
-            if folder.exists():
-                folder.rename(Path(work, "replaced"))
-            result.rename(folder)
+            with destination.staged() as staging:
+                shutil.copytree(result, staging, copy_function=shutil.move, dirs_exist_ok=True)
+                (staging / RECORD).write_text(json.dumps(record))
         return None
+
+    def _cause(self, status: int) -> str:
+        if status == _USAGE_ERROR:
+            return "ns-train mpi-fast does not take these --train-flags"
+        last_line = self.log.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
+        return f"it was killed by signal {-status}" if status < 0 else last_line.removeprefix("Error: ")
 
     def _run_worker(self, work: str, threads: int) -> int:
         command = [
