@@ -29,3 +29,15 @@ def browser_page(allowed: str, **options: Any) -> Iterator[Page]:
         page.set_default_timeout(120_000)
         page.route(lambda address: not address.startswith(allowed), lambda route: route.abort())
         yield page
+
+
+def limit_frames(page: Page, milliseconds: int) -> None:
+    """Makes the next page wait between its frames, for as long as `window.frameGap` says.
+
+    The viewer draws without end, which in software takes every core.
+    """
+    page.add_init_script(
+        f"""window.frameGap = {milliseconds};
+        window.requestAnimationFrame = (draw) => setTimeout(() => draw(performance.now()), window.frameGap);
+        window.cancelAnimationFrame = clearTimeout;"""
+    )

@@ -19,6 +19,7 @@ from core_ns.cameras.rays import ray_bundle, to_cameras, to_table
 from core_ns.cameras.table import CameraTable
 from core_ns.datamanager import FastDataManager
 from core_ns.pipeline import FastPipeline
+from core_ns.viewing.next_commands import ExportCommand
 
 _SCORES = ("psnr", "ssim", "lpips")
 
@@ -42,6 +43,15 @@ class CampPipeline(FastPipeline):
 
     def training_cameras(self) -> Cameras:
         return self.model.camera_optimizer.training_cameras()
+
+    def as_scored(self, cameras: Cameras) -> Cameras:
+        refined, cameras = self.model.camera_optimizer.refined, cameras.to(self.device)
+        rows = [vars(to_table(refined(cameras[view : view + 1]))) for view in range(len(cameras))]
+        return to_cameras(CameraTable(**{name: torch.cat([row[name] for row in rows]) for name in rows[0]}))
+
+    def export_commands(self) -> list[ExportCommand]:
+        about = "A capture with the refined poses and lenses, which any method accepts."
+        return [ExportCommand("Refined cameras", about, "ns-camp cameras", "cameras"), *super().export_commands()]
 
     def render_pixels(self, camera: CameraTable, places: Tensor) -> tuple[dict[str, Tensor], RayBundle]:
         """The model's outputs [R, ...] and the rays at rows and columns [R, 2] of one camera."""

@@ -56,6 +56,10 @@ class FastTrainerConfig(TrainerConfig):
     run_folder = None
     """Where a saved run was found. It is no setting, so it has no annotation."""
 
+    def is_viewer_enabled(self) -> bool:
+        """Keeps the stock trainer from starting its viewer. Ours starts `core_ns.viewing.live`."""
+        return False
+
     def print_to_terminal(self) -> None:
         """Print nothing: a checkpoint may yet change the settings, and config.yml lists them all."""
 

@@ -218,6 +218,10 @@ class FastDataManager(VanillaDataManager):
             self._saved = SavedCapture.of(datasets, self.photo_folder(), self.train_dataset.store is not None)
         return self._saved.state
 
+    def thumbnail(self, view: int) -> np.ndarray:
+        """A training photo [h, w, 3], small and on white. Once the run has a checkpoint, no file is opened for it."""
+        return (self._saved or self.train_dataset).thumbnail(view)
+
     def forget_photos(self) -> None:
         """Frees the photos after training, and keeps what a checkpoint would."""
         self.save_capture()

@@ -50,10 +50,10 @@ def report_errors_plainly() -> None:
 
 def _report(usual_hook: Callable[..., Any], *details: Any) -> None:
     error = details[1] if len(details) > 1 else details[0].exc_value
-    if (cause := plain_cause(error)) is None:
-        usual_hook(*details)
-    else:
+    if (cause := plain_cause(error)) is not None:
         _print_once(cause)
+    elif not isinstance(error, KeyboardInterrupt):
+        usual_hook(*details)
 
 
 @functools.cache  # a thread's error may be raised again in the main one

@@ -6,7 +6,6 @@ so that part carries the format version and the capture, and is checked here.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,17 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.pipelines.base_pipeline import VanillaPipeline
 from torch import Tensor
 
+from core_ns.cameras.rig import Rig
 from core_ns.errors import UserError
 from core_ns.export.adapter import adapt_command
 from core_ns.kernels.launch import compile_kernels
 from core_ns.runs.checkpoint import FORMAT_VERSION, check_version, require_entries
 from core_ns.runs.scene import Scene
 from core_ns.system.console import say
-from core_ns.viewing.viewer import OpeningView
+from core_ns.viewing.next_commands import POINT_CLOUD, TEXTURED_MESH, ExportCommand
+from core_ns.viewing.ns_viewer import mend_ns_viewer
+from core_ns.viewing.opening import OpeningView, choose_opening_view
+from core_ns.viewing.view_scores import Scores, averaged, score_views, write_view_scores
 
 MODEL_PREFIX = "_model."
 DIVERGENCE_ADVICE = (
@@ -44,8 +47,9 @@ class FastPipeline(VanillaPipeline):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # Told of other ranks, the stock pipeline would wrap the model in DDP. See `core_ns.training.ranks` instead.
         kwargs["world_size"] = 1
+        mend_ns_viewer()
         super().__init__(*args, **kwargs)
-        self.opening_view = OpeningView(self.opening_camera)
+        self._view_scores: dict[str, list[Scores]] = {}
         compile_kernels(
             self.device, {"core_ns", *(each.__module__.partition(".")[0] for each in type(self.model).mro())}, say
         )
@@ -58,10 +62,18 @@ class FastPipeline(VanillaPipeline):
         """The cameras from which the model has learnt to match the training photos."""
         return self.datamanager.train_dataset.cameras
 
-    def opening_camera(self) -> tuple[Tensor, float | None]:
-        """The pose [3, 4] at which the viewer starts, and its vertical field of view in radians if that matters."""
-        poses = self.datamanager.train_dataset.cameras.camera_to_worlds
-        return poses[len(poses) // 2], None
+    def as_scored(self, cameras: Cameras) -> Cameras:
+        """A dataset's cameras [N] as the model draws them."""
+        return cameras
+
+    def opening_view(self) -> OpeningView:
+        """Where the viewer starts."""
+        rig = Rig.from_cameras(self.training_cameras().to("cpu"))
+        return choose_opening_view(rig, self.model.scene_box.aabb.double().numpy(force=True))
+
+    def export_commands(self) -> list[ExportCommand]:
+        """What the viewer's Export tab offers. A run ends by naming the first."""
+        return [POINT_CLOUD, TEXTURED_MESH]
 
     def scene(self) -> Scene:
         """The model and the cameras as they are now."""
@@ -75,7 +87,7 @@ class FastPipeline(VanillaPipeline):
         return Scene(
             model=self.model,
             cameras=self.training_cameras(),
-            held_out_cameras=held_out.cameras,
+            held_out_cameras=self.as_scored(held_out.cameras),
             names=names(datamanager.train_dataset),
             held_out_names=names(held_out) if held_out.metadata.get("held_out", True) else [],
             outputs=datamanager.train_dataparser_outputs,
@@ -127,12 +139,23 @@ class FastPipeline(VanillaPipeline):
     def get_eval_loss_dict(self, step: int) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         return super().get_eval_loss_dict(step)
 
+    def get_average_image_metrics(
+        self,
+        data_loader: Any,
+        image_prefix: str,
+        step: int | None = None,
+        output_path: Path | None = None,
+        get_std: bool = False,
+    ) -> dict[str, float]:
+        rows = score_views(self.model, data_loader, image_prefix, output_path)
+        self._view_scores[image_prefix.removeprefix("eval")] = rows
+        return averaged(rows, get_std)
+
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False
     ) -> dict[str, float]:
         metrics = super().get_average_eval_image_metrics(step, output_path, get_std)
-        # One view has no deviation, and NaN is not JSON.
-        metrics.update({name: 0.0 for name, value in metrics.items() if name.endswith("_std") and math.isnan(value)})
+        write_view_scores(self.datamanager.eval_dataset.image_filenames, self._view_scores)
         if self.datamanager.eval_dataset.metadata.get("held_out", True):
             return metrics
         say("This run holds out no views. These scores are of training views, and their names begin with train_.")

@@ -6,7 +6,7 @@ import copy
 import math
 import shlex
 import signal
-import sys
+import threading
 import time
 import zlib
 from collections.abc import Callable
@@ -20,7 +20,8 @@ import yaml
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer
-from nerfstudio.viewer.viewer import Viewer
+from nerfstudio.utils import writer
+from nerfstudio.utils.rich_utils import CONSOLE
 
 from core_ns.config import FastTrainerConfig
 from core_ns.errors import UserError
@@ -37,12 +38,12 @@ from core_ns.training import ranks
 from core_ns.training.interrupts import StopRequest
 from core_ns.training.optimizers import FastOptimizers
 from core_ns.training.progress import TrainingProgress
-from core_ns.viewing.viewer import stop_drawing
+from core_ns.viewing.closing import report_end
+from core_ns.viewing.curve import HeldOutCurve
+from core_ns.viewing.live import LiveViewer
 
 # Reading the loss waits for the GPU, so it is summed there and read only this often.
 STEPS_PER_LOSS_CHECK = 25
-# The viewer paces itself by its first, tiny frames, which can leave a picture standing for most of a short run.
-MAX_TRAINING_SECONDS_PER_VIEW = 4.0
 
 
 class FastTrainer(Trainer):
@@ -76,14 +77,19 @@ class FastTrainer(Trainer):
         if config.viewer.websocket_port is None:
             # nerfstudio's search for a port binds all interfaces; viser tries the next port on the chosen host.
             config.viewer.websocket_port = config.viewer.websocket_port_default
-        super().__init__(config, local_rank, world_size)
+        with CONSOLE.capture():  # its notes on what is switched off
+            super().__init__(config, local_rank, world_size)
+        self.train_lock: Any = threading.RLock()  # a save takes it too, within a step or not
 
         self._steps_done = 0
         self._stop_request = StopRequest()
         self._shut_down = self._stop_agreed = False
         self._progress = TrainingProgress(config.max_num_iterations)
         self._loss_sum = torch.zeros((), device=self.device)
-        self._seconds_since_view = 0.0
+        self.viewer: LiveViewer | None = None
+        self._curve: HeldOutCurve | None = None
+        self.reports_end = True
+        """Whether a finished run estimates its held-out PSNR, and prints that and the next commands."""
         self._last_saved: tuple[int, Path] | None = None
         # The first step is saved at once, so that the new run folder can always be resumed.
         self._next_save_time = time.monotonic()
@@ -116,7 +122,8 @@ class FastTrainer(Trainer):
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
         try:
             say(f"Training on {self.device}: {describe_backend(torch.device(self.device))}")
-            super().setup(test_mode)
+            with ExitStack() as self._muting:
+                super().setup(test_mode)
         except KeyboardInterrupt:
             raise SystemExit(128 + signal.SIGINT) from None
         self.callbacks = [
@@ -124,8 +131,21 @@ class FastTrainer(Trainer):
             *self.callbacks,
             TrainingCallback([TrainingCallbackLocation.AFTER_TRAIN_ITERATION], self._complete_step),
         ]
-        if isinstance(self.viewer_state, Viewer):
-            say(f"Viewer at http://{self.config.viewer.websocket_host}:{self.viewer_state.viser_server.get_port()}")
+        config = self.config
+        if self.reports_end and not ranks.rank():
+            say(f"The run is saved in {self.base_dir}")
+        if config.vis not in ("viewer", "viewer_legacy") and config.steps_per_eval_batch:
+            self._curve = HeldOutCurve(self.pipeline, config.max_num_iterations)
+        if self.viewer_state is not None:  # the legacy viewer, which would save camera paths in the capture
+            self.viewer_state.datapath = self.base_dir
+        if "viewer" in config.vis.split("+"):
+            self.viewer = LiveViewer(
+                self, self._progress, self._steps_done, lambda: self.finished or self._wants_to_stop
+            )
+
+    def _check_viewer_warnings(self) -> None:
+        """From here to its end, the stock `setup` prints only which of its logs are off."""
+        self._muting.enter_context(CONSOLE.capture())
 
     def setup_optimizers(self) -> Optimizers:
         """Start or resume the model, and build the optimizers. No other hook comes before the viewer shows it."""
@@ -197,13 +217,11 @@ class FastTrainer(Trainer):
             raise
         finally:
             self._progress.close()
-            if isinstance(self.viewer_state, Viewer):
-                stop_drawing(self.viewer_state)
+            if self.viewer is not None:
+                self.viewer.close()
 
     def train_iteration(self, step: int) -> TRAIN_INTERATION_OUTPUT:
-        start = time.monotonic()
         loss, loss_dict, metrics_dict = super().train_iteration(step)
-        self._seconds_since_view += time.monotonic() - start
         # The stock loop holds these through the next step. A graph kept alive so would remember the old shape of
         # a parameter that is resized in place.
         loss = loss.detach()
@@ -214,12 +232,14 @@ class FastTrainer(Trainer):
         return loss, loss_dict, metrics_dict
 
     def _update_viewer_state(self, step: int) -> None:
-        if isinstance(self.viewer_state, Viewer):
-            if self.viewer_state.last_step == step - 1:
-                self._seconds_since_view = 0.0
-            elif self._seconds_since_view > MAX_TRAINING_SECONDS_PER_VIEW:
-                self.viewer_state.last_step = -sys.maxsize  # makes a new picture overdue
-        super()._update_viewer_state(step)
+        super()._update_viewer_state(step)  # the legacy viewer
+        if self.viewer is not None:
+            self.viewer.between_steps(step + 1)
+
+    def eval_iteration(self, step: int) -> None:
+        super().eval_iteration(step)
+        if self._curve is not None:
+            self._curve.after_step(step)
 
     def _seed_step(self, step: int) -> None:
         """Make a step's random numbers independent of where the run was started."""
@@ -250,7 +270,8 @@ class FastTrainer(Trainer):
         if ranks.rank() or (self._last_saved is not None and self._last_saved[0] == step):
             return
         self._check_loss()
-        self.pipeline.check_health()
+        with self.train_lock:  # it runs kernels, and so may the viewer
+            self.pipeline.check_health()
         self._next_save_time = math.inf
         if not self.saves:
             return
@@ -291,8 +312,14 @@ class FastTrainer(Trainer):
         if self.finished:
             if self.device != "cpu":
                 say(f"PyTorch took at most {torch.cuda.max_memory_reserved() / 1e9:.1f} GB of GPU memory")
-            super()._after_train()
-            say(f"Score it with: {shlex.join(['ns-eval', '--load-config', str(self.base_dir / 'config.yml')])}")
+            writer.write_out_storage()
+            with self.train_lock:
+                for callback in self.callbacks:
+                    callback.run_callback_at_location(self.step, TrainingCallbackLocation.AFTER_TRAIN)
+                if self.reports_end:
+                    report_end(self.pipeline, self.base_dir / "config.yml", self._steps_done > self._start_step)
+            if not self.config.viewer.quit_on_train_completion:
+                self._train_complete_viewer()
             return
         if self._steps_done:
             command = shlex.join(["ns-train", str(self.config.method_name), "--load-dir", str(self.base_dir)])
@@ -304,9 +331,10 @@ class FastTrainer(Trainer):
 
     def _train_complete_viewer(self) -> None:
         """Keep the viewer open as the stock trainer does, but end without a traceback."""
-        if self.viewer_state is None or ranks.is_shared():  # the other ranks wait for this one to end
+        if (self.viewer or self.viewer_state) is None or ranks.is_shared():  # the other ranks wait for this one to end
             return
-        self.viewer_state.training_complete()
+        if self.viewer is not None:
+            self.viewer.status.show("finished", self._progress.report(self._steps_done))
         say("The viewer stays open. Press Ctrl-C to quit.")
         while not self._asked_to_stop:
             time.sleep(0.05)

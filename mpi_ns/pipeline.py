@@ -7,6 +7,7 @@ import time
 from functools import cached_property
 from typing import Any, cast
 
+import numpy as np
 import torch
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes
 from torch import Tensor
@@ -17,6 +18,8 @@ from core_ns.errors import UserError
 from core_ns.pipeline import FastPipeline
 from core_ns.system.console import say
 from core_ns.system.memory import require_memory
+from core_ns.viewing.next_commands import POINT_CLOUD, ExportCommand
+from core_ns.viewing.opening import OpeningView, view_of_photo
 from mpi_ns.config import MOST_LAYERS
 from mpi_ns.depth import lifting
 from mpi_ns.depth.files import depth_of_view
@@ -92,9 +95,13 @@ class MPIPipeline(FastPipeline):
                 disparity = lifting.fit_to_sweep(network(reference.pixels[..., :3]), disparity, clarity)
         lifting.lift_photo(field, reference, disparity)
 
-    def opening_camera(self) -> tuple[Tensor, float]:
+    def opening_view(self) -> OpeningView:
         place = self.model.field.placement
-        return torch.tensor(place.pose), 2 * math.atan(place.view_size[1] / 2 / place.focal)
+        return view_of_photo(np.array(place.pose), np.array(place.view_size) / 2 / place.focal)
+
+    def export_commands(self) -> list[ExportCommand]:
+        about = "A page that shows the scene with no server, and the planes as images."
+        return [ExportCommand("Web page", about, "ns-mpi export", "web"), POINT_CLOUD]
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None

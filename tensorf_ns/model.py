@@ -13,7 +13,7 @@ from nerfstudio.models.base_model import Model
 from torch import Tensor, nn
 
 from core_ns.cameras.rays import frame_rays
-from core_ns.viewing.lazy import LazyOutputs, render_in_chunks
+from core_ns.viewing.lazy import LazyOutputs, evaluating, render_in_chunks
 from core_ns.viewing.metrics import score_view
 from tensorf_ns.config import Recipe, TensoRFModelConfig
 from tensorf_ns.field.factors import Factors
@@ -53,7 +53,7 @@ class TensoRFModel(Model):
         self.register_buffer("background", torch.ones(3))
         self.progress = 0.0
         """The part of the run that is done."""
-        self.are_normals_wanted = False
+        self._were_normals_read = False
         self.plane_view = PlaneView(density)
         self.register_load_state_dict_post_hook(_restore_occupancy)
 
@@ -106,24 +106,25 @@ class TensoRFModel(Model):
 
     @torch.no_grad()
     def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> Any:
-        """Normals take a pass of their own when first read, and are part of the main pass from then on."""
-        if self.are_normals_wanted:
-            return render_in_chunks(self, camera_ray_bundle, "rgb", "accumulation", "depth", "normals")
+        """Normals take a pass of their own when read, unless the last picture's were read too."""
+        names = ["rgb", "accumulation", "depth"] + ["normals"] * self._were_normals_read
+        pictures, self._were_normals_read = render_in_chunks(self, camera_ray_bundle, *names), False
 
-        def render_normals() -> Tensor:
-            self.are_normals_wanted = True
-            return render_in_chunks(self, camera_ray_bundle, "normals")["normals"]
+        def normals() -> Tensor:
+            self._were_normals_read = True
+            if "normals" in pictures:
+                return pictures["normals"]
+            with evaluating(self):  # a log reads its pictures once training has gone on
+                return render_in_chunks(self, camera_ray_bundle, "normals")["normals"]
 
-        return LazyOutputs(
-            render_in_chunks(self, camera_ray_bundle, "rgb", "accumulation", "depth"), normals=render_normals
-        )
+        return LazyOutputs(pictures, normals=normals)
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         rays = frame_rays(camera, obb_box)
         if rays.nears is not None:
             rays.nears = rays.nears.clamp(min=self.field.space.near)
-        return self.get_outputs_for_camera_ray_bundle(rays) | self.plane_view.pictures(*rays.shape)
+        return self.get_outputs_for_camera_ray_bundle(rays)
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
         """The colour without the background, and the opacity short of the backdrop: the sky must give no points."""

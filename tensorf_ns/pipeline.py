@@ -13,6 +13,7 @@ from core_ns.pipeline import FastPipeline
 from core_ns.system.console import say
 from core_ns.system.memory import require_memory
 from core_ns.training.optimizers import FastOptimizers
+from core_ns.viewing.next_commands import ExportCommand
 from tensorf_ns.config import TensoRFPipelineConfig
 from tensorf_ns.field.placement import space_for
 from tensorf_ns.model import TensoRFModel
@@ -57,7 +58,6 @@ class TensoRFPipeline(FastPipeline):
         growth = Growth(self.config.model, self.model.recipe.resolution, plan.first_steps)
         trainer, optimizers = attributes.trainer, attributes.optimizers
         cast(TableAdam, optimizers.optimizers["factors"]).momentum = self.model.recipe.momentum
-        self.model.are_normals_wanted = True  # a viewer or a log reads its pictures while training goes on
         optimizers.before_step.append(lambda: self._penalize(trainer.step))
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
 
@@ -72,6 +72,13 @@ class TensoRFPipeline(FastPipeline):
         config = self.config.model
         values = vars(self.model.recipe) | {"view_octaves": config.view_octaves_for(self.model.num_train_data)}
         return super().resolved_settings() | {f"pipeline.model.{name}": value for name, value in values.items()}
+
+    def export_commands(self) -> list[ExportCommand]:
+        about = "The surface in full detail, with vertex colours, as a PLY, OBJ or GLB file."
+        return [
+            ExportCommand("Mesh", about, "ns-tensorf mesh", "mesh.ply", takes_crop=True),
+            *super().export_commands(),
+        ]
 
     def check_health(self) -> None:
         super().check_health()

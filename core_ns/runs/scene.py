@@ -26,7 +26,7 @@ class Scene:
     cameras: Cameras
     """The training cameras at the size that training used, refined if the method refines them."""
     held_out_cameras: Cameras
-    """The cameras that ns-eval scores, as given. They are the training cameras if none was held out."""
+    """The cameras that ns-eval scores, with any refined lens. They are the training cameras if none was held out."""
     names: list[str]
     """The training photos' paths within the capture."""
     held_out_names: list[str]

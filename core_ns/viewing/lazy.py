@@ -1,6 +1,8 @@
 """Outputs that cost nothing unless they are read. nerfstudio never tells a model which ones it wants."""
 
 from collections import UserDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -25,6 +27,18 @@ class LazyOutputs(UserDict[str, Any]):
     def keys(self) -> Any:
         """nerfstudio prints these, and the inherited view would print the values too."""
         return self.data.keys()
+
+
+@contextmanager
+def evaluating(model: Model) -> Iterator[None]:
+    """Put a model in evaluation mode, without gradients, for the length of the block."""
+    was_training = model.training
+    try:
+        with torch.no_grad():
+            model.eval()
+            yield
+    finally:
+        model.train(was_training)
 
 
 def render_in_chunks(model: Model, rays: RayBundle, *names: str) -> dict[str, Tensor]:

@@ -42,7 +42,7 @@ class View:
     weights: Tensor
     opacities: Tensor
     background: Tensor
-    # Not a cached_property, whose lock the viewer's interrupts could leave taken.
+    # Not a cached_property, whose lock the legacy viewer's interrupts could leave taken.
     _known_shaded: tuple[composite.Choice, Tensor] | None = None
 
     def outputs(self) -> LazyOutputs:

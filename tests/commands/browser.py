@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+import shlex
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
+from nerfstudio.configs.base_config import ViewerConfig
 from PIL import Image
 from playwright.sync_api import Page
 
-from benchmarks.browser import browser_page, find_chromium
+from benchmarks.browser import browser_page, find_chromium, limit_frames
+from core_ns.training.progress import Report
+from core_ns.viewing.viewer import FastViewer
+from tests.commands.processes import PATIENCE_SECONDS
 
-WINDOW = {"width": 860, "height": 640}
-# The part of the window that neither the title bar nor the control panel covers.
-SCENE = {"x": 0, "y": 70, "width": 500, "height": 500}
+WINDOW = {"width": 640, "height": 360}
+SCENE = {"x": 0, "y": 0, "width": 320, "height": 360}
+"""The part of the window beside the control panel."""
 
 
 needs_chromium = pytest.mark.skipif(find_chromium() is None, reason="Chromium is not installed")
@@ -26,9 +35,26 @@ def viewer_page(url: str) -> Iterator[Page]:
     if find_chromium() is None:
         pytest.skip("Chromium is not installed")
     with browser_page(url, viewport=WINDOW) as page:
+        limit_frames(page, 300)
         page.goto(url)
-        page.get_by_role("button", name="Hide Train Cams").click()
         yield page
+
+
+@contextmanager
+def opened_viewer(pipeline, run: Path) -> Iterator[tuple[FastViewer, Page]]:
+    """The viewer of a saved run in this process, and a page that shows its first picture."""
+    config = ViewerConfig(websocket_host="127.0.0.1")
+    viewer = FastViewer(config, run / "config.yml", pipeline, Report(1, 1), "finished", threading.Lock())
+    with closing(viewer), viewer_page(f"http://127.0.0.1:{viewer.viser_server.get_port()}") as page:
+        page.get_by_text(re.compile("Resolution: [1-9]")).wait_for()
+        yield viewer, page
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
 
 
 def scene_pixels(page: Page) -> np.ndarray:
@@ -41,5 +67,21 @@ def choose_output(page: Page, name: str) -> None:
     page.get_by_role("option", name=name, exact=True).click()
 
 
-def enable_crop(page: Page) -> None:
-    page.get_by_label("Enable").last.click()
+def press(page: Page, name: str, role: str = "button") -> None:
+    page.get_by_role(role, name=name, exact=True).first.click()
+
+
+def type_into(page: Page, label: str, text: str) -> None:
+    """Into the box of a control, which for a slider is not what its label points at."""
+    page.locator(f"xpath=//label[normalize-space()='{label}']/following::input[@type='text' or not(@type)]").first.fill(
+        text
+    )
+
+
+def generated_command(page: Page) -> list[str]:
+    """Press the open tab's first Generate Command, and give the words that a shell would make of its answer."""
+    press(page, "Generate Command")
+    command = page.get_by_role("dialog").locator("pre").inner_text()
+    press(page, "Close")
+    page.get_by_role("dialog").wait_for(state="detached")
+    return shlex.split(command)

@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -21,8 +20,9 @@ from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
 from core_ns.runs.opening import open_run
+from core_ns.training.progress import Report
 from core_ns.viewing.metrics import psnr
-from tests.commands.browser import viewer_page
+from tests.commands.browser import opened_viewer, wait_until
 from tests.commands.plan import SMALL_MODEL
 from tests.commands.processes import started
 from tests.core_ns.captures import editing
@@ -133,26 +133,27 @@ def test_a_resumed_run_keeps_its_corrections(noisy, tmp_path):
     assert unbroken[name].abs().max() > 1e-3 and torch.equal(resumed[name], unbroken[name])
 
 
-def test_the_viewers_frustums_follow_the_refinement(noisy, tmp_path, monkeypatch):
-    monkeypatch.setattr("core_ns.trainer.MAX_TRAINING_SECONDS_PER_VIEW", 0.05)  # frustums move with each new picture
-    trainers = []
+def test_the_viewers_frustums_stand_at_the_refined_poses(run):
+    pipeline = open_run(run / "config.yml")
+    given = pipeline.datamanager.train_dataset.cameras.camera_to_worlds[:, :, 3].numpy()
+    latents = pipeline.model.camera_optimizer.latents
+    with opened_viewer(pipeline, run) as (viewer, _):
+        (painter,) = viewer.painters.values()
 
-    def connect(trainer):
-        trainers.append(trainer)
-        server = trainer.viewer_state.viser_server
-        stack.callback(server.stop)
-        stack.enter_context(viewer_page(f"http://127.0.0.1:{server.get_port()}"))
+        def are_drawn_at(positions):
+            drawn = {view: handle.position for view, handle in list(painter.frustums.handles.items())}
+            return len(drawn) > 3 and np.allclose(
+                list(drawn.values()), positions[list(drawn)] * VISER_NERFSTUDIO_SCALE_RATIO, atol=1e-3
+            )
 
-    viewer = ("--vis", "viewer", "--viewer.quit-on-train-completion", True)
-    with ExitStack() as stack, at_step(150, connect):
-        train("tensorf-camp", tmp_path, "--data", noisy, "--max-num-iterations", 200, *SMALL_MODEL, *viewer)
-        handles = trainers[0].viewer_state.camera_handles
-        drawn = torch.tensor(np.array([handles[index].position for index in sorted(handles)]))
-    pipeline = trainers[0].pipeline
-    cameras, optimizer = pipeline.datamanager.train_dataset.cameras, pipeline.model.camera_optimizer
-    refined = torch.cat([optimizer.apply_to_camera(cameras[i : i + 1]) for i in range(len(cameras))])[:, :, 3]
-    moves = (refined - cameras.camera_to_worlds[:, :, 3]).norm(dim=1)
-    assert (drawn / VISER_NERFSTUDIO_SCALE_RATIO - refined).norm(dim=1).mean() < 0.1 * moves.mean()
+        refined = pipeline.training_cameras().camera_to_worlds[:, :, 3].numpy()
+        wait_until(lambda: are_drawn_at(refined))
+        assert not are_drawn_at(given)
+
+        with viewer.turn():  # as a step of training would
+            latents.data.zero_()
+            viewer.status.show("finished", Report(2, 2))
+        wait_until(lambda: are_drawn_at(given))
 
 
 def test_ns_export_cameras_gives_refined_poses_and_takes_blender_data(run, trained, tmp_path):

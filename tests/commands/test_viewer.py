@@ -1,26 +1,41 @@
+import json
 import re
+import shutil
 import signal
-import socket
+from pathlib import Path
 
 import numpy as np
 import psutil
+import tyro
 
-from tests.commands.browser import choose_output, enable_crop, scene_pixels, viewer_page
-from tests.commands.plan import SMALL_MODEL
+from tensorf_ns.commands import mesh
+from tests.commands.browser import (
+    choose_output,
+    generated_command,
+    press,
+    scene_pixels,
+    type_into,
+    viewer_page,
+)
+from tests.commands.plan import SMALL_MODEL, STEPS
 from tests.commands.processes import started
 from tests.runs import load, run_folder
 
 CROP_BACKGROUND = np.array([38, 42, 55]) / 255
 # Far more steps than the test lasts, with the grid grown early.
 ENDLESS = ("--max-num-iterations", 1_000_000, "--pipeline.model.grow-at", 0.0001)
+AWKWARD = 'it\'s "$my" {run} ``` ![a](b)'
 
 
 def share_of(pixels, colour):
     return (np.abs(pixels - colour).max(axis=-1) < 0.03).mean()
 
 
-def shows_colours_on_white(pixels):
-    return share_of(pixels, 1) > 0.3 and (np.ptp(pixels, axis=-1) > 0.3).mean() > 0.01
+def shows_the_whole_subject(pixels):
+    """In the middle of a white picture, and at no edge. Frustums are grey specks."""
+    is_coloured = np.ptp(pixels, axis=-1) > 0.3
+    is_at_edge = is_coloured.sum() - is_coloured[8:-8, 8:-8].sum() > 50
+    return share_of(pixels, 1) > 0.3 and is_coloured.mean() > 0.02 and not is_at_edge
 
 
 def wait_for_picture(command, page, condition):
@@ -31,41 +46,77 @@ def wait_for_picture(command, page, condition):
     return command.wait_until(matching)[0]
 
 
-def test_the_viewer_shows_a_run_live_and_ctrl_c_saves_it(capture, tmp_path, monkeypatch):
+def listening_hosts(command):
+    sockets = psutil.Process(command.process.pid).net_connections()
+    return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+
+
+def test_the_viewer_shows_a_run_live_and_pause_and_ctrl_c_save_it(capture, tmp_path, monkeypatch):
     # What Numba falls back on without OpenMP, as on a Mac. It aborts if the viewer and the trainer enter it together.
     monkeypatch.setenv("NUMBA_THREADING_LAYER", "workqueue")
-    with started(tmp_path, "ns-train", "tensorf-vm", "--data", capture, *SMALL_MODEL, *ENDLESS) as command:
+    flags = "--data", capture, "--seconds-per-save", 1e6, *SMALL_MODEL, *ENDLESS
+    with started(tmp_path, "ns-train", "tensorf-vm", *flags) as command:
         url = command.wait_for_text(r"Viewer at (\S+)")[1]
-        sockets = psutil.Process(command.process.pid).net_connections()
-        assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+        assert listening_hosts(command) == {"127.0.0.1"}
         with viewer_page(url) as page:
-            page.get_by_text(re.compile(r"Step: \d{3}")).wait_for()
-            seen = [wait_for_picture(command, page, shows_colours_on_white)]
+            page.get_by_text(re.compile(r"Step: \d{3}.*Training PSNR: \d\d.*Time left: ", re.DOTALL)).wait_for()
+            seen = [wait_for_picture(command, page, shows_the_whole_subject)]
+
+            press(page, "Pause Training")
+            paused_at = int(re.search(r"Step: (\d+)", page.locator("p", has_text="paused and saved").inner_text())[1])
+            run = run_folder(tmp_path / "outputs")
+            assert load(run)["step"] + 1 == paused_at
 
             def is_new(pixels):
                 return pixels.std(axis=(0, 1)).max() > 0.03 and all(np.abs(pixels - old).mean() > 0.1 for old in seen)
 
-            for output in ("depth", "accumulation", "normals", "density_planes"):
+            type_into(page, "Component", "16")  # past the slider's end
+            for output in ("depth", "normals", "density_planes"):
                 choose_output(page, output)
                 seen.append(wait_for_picture(command, page, is_new))
 
-            choose_output(page, "rgb")
-            wait_for_picture(command, page, shows_colours_on_white)
-            enable_crop(page)
-            # The default box cuts part of the subject away, so more background shows than before.
-            wait_for_picture(command, page, lambda pixels: share_of(pixels, CROP_BACKGROUND) > share_of(seen[0], 1))
-
+            press(page, "Resume Training")
+            page.get_by_text(re.compile(rf"Step: (?!{paused_at} )")).wait_for()
             command.process.send_signal(signal.SIGINT)
             assert command.exit_status() == 128 + signal.SIGINT
-    assert f"saved after {load(run_folder(tmp_path / 'outputs'))['step'] + 1} steps" in command.output
+    assert f"saved after {load(run)['step'] + 1} steps" in command.output
+    assert "could not" not in command.output
 
 
-def test_ns_viewer_shows_a_finished_run(trained, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    flags = ("--load-config", trained / "config.yml", "--viewer.websocket-host", "127.0.0.1")
-    with started(tmp_path, "ns-viewer", *flags, "--viewer.websocket-port", port) as command:
-        command.wait_for_text("disabled local writer")  # its last words before it draws the scene
-        with viewer_page(f"http://127.0.0.1:{port}") as page:
-            wait_for_picture(command, page, shows_colours_on_white)
-            assert command.process.poll() is None
+def test_ns_viewer_opens_on_loopback_and_gives_commands_that_run(trained, capture, tmp_path):
+    run = Path(shutil.copytree(trained, tmp_path / AWKWARD))
+    capture_files = sorted(capture.rglob("*"))
+    with started(tmp_path, "ns-viewer", "--load-config", Path(AWKWARD, "config.yml")) as command:
+        url = command.wait_for_text(r"Viewer at (\S+)")[1]
+        assert listening_hosts(command) == {"127.0.0.1"}
+        with viewer_page(url) as page:
+            opening = wait_for_picture(command, page, shows_the_whole_subject)
+            page.get_by_text(f"Step: {STEPS} of {STEPS}, finished").wait_for()
+
+            press(page, "Render", "tab")
+            press(page, "Generate Command")
+            command.wait_for_text("It has no frames")
+            press(page, "Add Keyframe")
+            page.mouse.move(200, 300)
+            page.mouse.wheel(0, 1500)
+            wait_for_picture(command, page, lambda pixels: share_of(pixels, 1) > share_of(opening, 1) + 0.05)
+            press(page, "Add Keyframe")
+            type_into(page, "Render name", "my 'path'")
+            press(page, "Play")
+            render = generated_command(page)
+
+            press(page, "Export", "tab")
+            page.get_by_label("Use Crop").click()
+            wait_for_picture(command, page, lambda pixels: share_of(pixels, CROP_BACKGROUND) > 0.5)
+            export = generated_command(page)
+
+            command.process.send_signal(signal.SIGINT)
+            assert command.exit_status() == 0
+
+    path = run / "camera_paths" / "my 'path'.json"
+    assert render[:6] == ["ns-render", "camera-path", "--load-config", str(run / "config.yml"), render[4], str(path)]
+    assert len(json.loads(path.read_text())["camera_path"]) == 60
+    assert sorted(capture.rglob("*")) == capture_files
+    assert export[:2] == ["ns-tensorf", "mesh"] and "--obb-scale" in export
+    tyro.cli(mesh, args=[*export[2:], "--resolution", "32"])
+    assert (run / "exports" / "mesh.ply").stat().st_size > 1000

@@ -1,4 +1,3 @@
-from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -87,11 +86,11 @@ def test_exposure_changes_training_views_only():
     torch.testing.assert_close(model.train()(rays)["rgb"], neutral * torch.tensor([[2.0], [0.5]]).repeat(10, 1))
 
 
-def test_only_the_viewer_gets_pictures_of_the_planes():
+@pytest.mark.parametrize("component", [0, -3])
+def test_the_viewer_gets_pictures_of_the_planes(component):
     view = model_with_wall(BOX).plane_view
-    assert view.pictures(40, 90) == {}
-    view.component.gui_handle = SimpleNamespace(value=0)
-    picture = view.pictures(40, 90)["density_planes"]
+    view.component.value = component
+    picture = view.draw(40, 90)
     assert [picture[20, column].tolist() for column in (15, 45, 75)] == [[1, 1, 1], [1, 1, 1], [1, 0, 0]]
 
 

@@ -1,0 +1,53 @@
+"""The commands that take a run further. The viewer's Export tab and the end of a run offer them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class ExportCommand:
+    """A command that takes --load-config and writes something."""
+
+    title: str
+    about: str
+    command: str
+    output: str
+    """Its name in the run's folder `exports`. One with a suffix is given as --output, and a folder as --output-dir."""
+    takes_crop: bool = False
+    """Whether it has the flags --obb-center, --obb-rotation and --obb-scale."""
+    options: Mapping[str, int | bool] = field(default_factory=dict)
+    """The flags that the Export tab offers, with their first values."""
+
+    def words(self, config_path: Path, output: Path | None = None) -> list[str]:
+        """The command line for a run. A relative `output` lies in the run's folder."""
+        path = config_path.parent / (output or self.usual_output).expanduser()
+        flag = "--output" if Path(self.output).suffix else "--output-dir"
+        return [*self.command.split(), "--load-config", str(config_path), flag, str(path)]
+
+    @property
+    def usual_output(self) -> Path:
+        """Relative to the run's folder, so that no run's export replaces another's."""
+        return Path("exports", self.output)
+
+
+_POINTS = {"--num-points": 1_000_000, "--remove-outliers": True}
+
+POINT_CLOUD = ExportCommand(
+    "Point cloud",
+    "Coloured points with normals, as a PLY file.",
+    "ns-export pointcloud",
+    "points",
+    takes_crop=True,
+    options={**_POINTS, "--save-world-frame": False},
+)
+TEXTURED_MESH = ExportCommand(
+    "Textured mesh",
+    "A light Poisson surface with a texture, as an OBJ file.",
+    "ns-export poisson",
+    "textured-mesh",
+    takes_crop=True,
+    options={"--target-num-faces": 50_000, "--num-pixels-per-side": 2048, **_POINTS},
+)

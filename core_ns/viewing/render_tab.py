@@ -1,0 +1,82 @@
+"""nerfstudio's Render tab, with its paths beside the run, the scene's field of view, and a command that is quoted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nerfstudio.viewer.control_panel import ControlPanel
+from nerfstudio.viewer.render_panel import populate_render_tab
+from viser import GuiEvent, ViserServer
+
+from core_ns.errors import UserError
+from core_ns.viewing.dialogs import command_markdown, reporting_errors
+from core_ns.viewing.opening import OpeningView
+
+_VIDEO_ASPECT = 1920 / 1080
+
+
+class _Overridden:
+    """An object with some attributes replaced."""
+
+    def __init__(self, target: Any, **attributes: Any) -> None:
+        self.__dict__.update(attributes, _target=target)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._target, name)
+
+
+class RenderTab:
+    """The stock tab keeps its controls in closures, so it is built on a server that lets us see and adjust them."""
+
+    def __init__(
+        self, server: ViserServer, panel: ControlPanel, config_path: Path, view: OpeningView, note: Callable[[], str]
+    ) -> None:
+        self._gui, self._config_path, self._note = server.gui, config_path, note
+        self._degrees = round(math.degrees(view.video_field_of_view(_VIDEO_ASPECT)), 2)
+        self._controls: dict[str, Any] = {}
+        adders = {name: self._adder(name) for name in ("add_slider", "add_button", "add_number", "add_text")}
+        watched: Any = _Overridden(server, gui=_Overridden(server.gui, **adders))
+        self.state = populate_render_tab(watched, config_path, config_path.parent, panel)
+
+    def stop_playing(self) -> None:
+        """The thread of the button Play runs until that is visible again, and would keep the process alive."""
+        self._controls["Play"].visible = True
+
+    def _adder(self, method: str) -> Callable[..., Any]:
+        def add(label: str, **settings: Any) -> Any:
+            if label == "Default FOV":
+                settings["initial_value"] = self._degrees
+            control = self._controls[label] = getattr(self._gui, method)(label, **settings)
+            if mended := {"Generate Command": self._generate, "Load Path": self._load}.get(label):
+                return _Overridden(control, on_click=lambda stock: control.on_click(lambda event: mended(stock, event)))
+            return control
+
+        return add
+
+    def _load(self, stock: Callable[[GuiEvent], None], event: GuiEvent) -> None:
+        assert event.client is not None
+        with reporting_errors(event.client, "The camera paths cannot be read"):
+            stock(event)
+
+    def _generate(self, stock: Callable[[GuiEvent], None], event: GuiEvent) -> None:
+        """`stock` writes the path, and opens a dialog whose text is replaced."""
+        client, name, run = event.client, self._controls["Render name"].value, self._config_path.parent
+        assert client is not None
+        with reporting_errors(client, "The camera path was not saved"):
+            if self._controls["Duration (sec)"].value * self._controls["FPS"].value < 1:
+                raise UserError("It has no frames. Press Add Keyframe in two places or more.")
+            if not name or Path(name).name != name:
+                raise UserError("The render name must be a file's name, with no folder.")
+            command = (
+                *("ns-render", "camera-path", "--load-config", self._config_path),
+                *("--camera-path-filename", run / "camera_paths" / f"{name}.json"),
+                *("--output-path", run / "renders" / f"{name}.mp4"),
+            )
+            text = command_markdown(command, self._note())
+            gui = _Overridden(client.gui, add_markdown=lambda _: client.gui.add_markdown(text))
+            quoting: Any = _Overridden(client, gui=gui)
+            stock(replace(event, client=quoting))
