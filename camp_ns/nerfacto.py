@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.models.nerfacto import NerfactoModel
 from torch import Tensor
+from torchmetrics.image import lpip
 
 from camp_ns.model import CampModel
 from camp_ns.optimizer import CampOptimizer
 from core_ns.viewing.metrics import score_view
 
 
+@contextmanager
+def _without_lpips() -> Iterator[None]:
+    """nerfacto builds an LPIPS network with no way to decline it, which needs a download and fills the checkpoint."""
+    names, name = vars(lpip), "LearnedPerceptualImagePatchSimilarity"
+    stock, names[name] = names[name], lambda **_: None
+    try:
+        yield
+    finally:
+        names[name] = stock
+
+
 class NerfactoCampModel(CampModel, NerfactoModel):
     camera_optimizer: CampOptimizer
 
     def populate_modules(self) -> None:
-        # nerfacto builds an LPIPS network with no way to decline it, which needs a download and fills the checkpoint.
-        with mock.patch("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", lambda **_: None):
+        with _without_lpips():
             super().populate_modules()
         if backdrop := (self.kwargs.get("metadata") or {}).get("backdrop"):
             self.renderer_rgb.background_color = torch.tensor(backdrop) / 255

@@ -21,6 +21,8 @@ _PIXELS = 4096
 _SEED_POINTS = 100_000
 _BAD_FIT_DB, _BAD_FIT_DEVIATIONS = 3.0, 5.0
 """A view fits badly if it lies below the median by this many dB, and by this many median deviations."""
+_NEIGHBOURS, _SPILL = 4, 0.25
+"""The field paints a wrong photo into the views nearest to it. A ghost half as strong has a quarter of the error."""
 
 
 @dataclass
@@ -42,19 +44,32 @@ class ReviewedView:
 
 
 def review_views(pipeline: CampPipeline, datasets: list[StoredDataset]) -> list[ReviewedView]:
-    """Each image once. Training views have their learnt cameras, and the others are fitted now."""
+    """A review of each image, once. Training views have their learnt cameras, and the others are fitted now."""
     places = {path: (dataset, index) for dataset in datasets for index, path in enumerate(dataset.image_filenames)}
     points_each = -(-_SEED_POINTS // len(places))
     progress = track(places.values(), "Checking the cameras", console=CONSOLE, transient=True)
     views = [_review(pipeline, dataset, index, points_each) for dataset, index in progress]
-    # Held-out views score lower even with perfect cameras, so each kind is compared with its own.
-    for is_training in {view.is_training for view in views}:
-        peers = [view for view in views if view.is_training == is_training]
-        scores = torch.tensor([view.psnr for view in peers])
-        margin = max(_BAD_FIT_DB, _BAD_FIT_DEVIATIONS * float((scores - scores.median()).abs().median()))
-        for view in peers:
-            view.fits_badly = view.psnr < float(scores.median()) - margin
+    poses = torch.cat([view.refined.camera_to_worlds for view in views])
+    scores, is_training = torch.tensor([view.psnr for view in views]), torch.tensor([v.is_training for v in views])
+    for view, fits_badly in zip(views, find_bad_fits(scores, poses[..., 3], is_training).tolist(), strict=True):
+        view.fits_badly = fits_badly
     return views
+
+
+def find_bad_fits(psnrs: Tensor, positions: Tensor, is_training: Tensor) -> Tensor:
+    """A mask [N] of the views that score far below the others, and not just because a neighbour spoils the field."""
+    errors = 10 ** (-psnrs / 10)
+    excess = (errors - errors[is_training].median()).relu()
+    distances = torch.cdist(positions, positions).fill_diagonal_(torch.inf)[:, is_training]
+    nearest, neighbours = distances.topk(min(_NEIGHBOURS, distances.shape[1]), largest=False)
+    own_errors = errors - _SPILL * (excess[is_training][neighbours] * nearest.isfinite()).amax(1)
+    fits_badly = torch.zeros_like(is_training)
+    # Held-out views score lower even with perfect cameras, so each kind is compared with its own.
+    for peers in (is_training == kind for kind in is_training.unique()):
+        usual = psnrs[peers].median()
+        margin = (_BAD_FIT_DEVIATIONS * (psnrs[peers] - usual).abs().median()).clamp(min=_BAD_FIT_DB)
+        fits_badly[peers] = own_errors[peers] > 10 ** ((margin - usual) / 10)
+    return fits_badly
 
 
 @torch.no_grad()
@@ -67,8 +82,8 @@ def _review(pipeline: CampPipeline, dataset: StoredDataset, index: int, num_poin
     photo = batch["image"]
     is_open = batch["mask"][..., 0] if "mask" in batch and batch["mask"].any() else torch.ones(photo.shape[:2])
     places = is_open.nonzero()
-    draw = torch.randint(len(places), (max(_PIXELS, num_points),), generator=torch.Generator().manual_seed(index))
-    places = places[draw]
+    order = torch.randperm(len(places), generator=torch.Generator().manual_seed(index))
+    places = places[order[: max(_PIXELS, num_points)]]
     outputs, bundle = pipeline.render_pixels(to_table(refined), places.to(pipeline.device))
     points = bundle.origins + outputs["depth"] * bundle.directions
     colours, hits = photo[places[:, 0], places[:, 1]], (outputs["accumulation"][:, 0] > 0.9).nonzero()[:num_points, 0]
