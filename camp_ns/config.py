@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import tyro
@@ -16,6 +16,22 @@ from core_ns.datamanager import FastDataManagerConfig
 from core_ns.deferred import Deferred, Target
 from core_ns.runs.ranges import within
 from core_ns.schedules import AdamConfig, GeometricScheduleConfig
+
+
+@dataclass(frozen=True)
+class CameraRecipe:
+    """The settings whose best value depends on the kind of capture."""
+
+    parameterisation: Parameterisation
+    principal_point: bool
+    distortion: bool
+    hold: float
+
+
+CUT_OUT = CameraRecipe("focal-pose", principal_point=False, distortion=False, hold=0.0)
+"""Outlines guide the cameras from the start."""
+PHOTOS = CameraRecipe("se3-focal", principal_point=True, distortion=True, hold=0.04)
+"""A field of haze would pull good cameras a degree away, and then set around them."""
 
 
 @dataclass
@@ -46,6 +62,11 @@ class CampOptimizerConfig(CameraOptimizerConfig):
     mode: tyro.conf.Suppress[Literal["off"]] = "off"
     trans_l2_penalty: tyro.conf.Suppress[float] = 0.0
     rot_l2_penalty: tyro.conf.Suppress[float] = 0.0
+
+    def recipe(self, is_cut_out: bool) -> CameraRecipe:
+        """The recipe for this kind of capture, with whatever the user has set."""
+        usual = CUT_OUT if is_cut_out else PHOTOS
+        return replace(usual, **{name: value for name in vars(usual) if (value := getattr(self, name)) is not None})
 
 
 @dataclass

@@ -18,9 +18,9 @@ from camp_ns.geometry.parameterisations import (
     PRINCIPAL_POINT,
     RADIAL,
     SIZE,
-    Parameterisation,
     corrected,
     pose_deltas,
+    turning_residuals,
 )
 from camp_ns.geometry.preconditioner import pixel_covariances, preconditioners
 from core_ns.cameras.rays import cast_rays, has_common_models, to_cameras, to_table
@@ -32,8 +32,6 @@ _STEP_SHARE, _LEAST_LENGTH = 0.05, 2e-4
 """A camera's step is at most this share of its correction so far, or of the usual one, plus so many image sides."""
 _ANCHOR_REACH = 1e-3
 """In image sides. Corrections well beyond this are plainly needed, and the pull on them fades."""
-_PHOTOS_HOLD = 0.04
-"""A field of haze pulls good cameras a degree away, and then sets around them. Outlines guide them from the start."""
 _BLURRED_SHARE = 0.4
 """The part of the run over which the blur fades."""
 
@@ -63,7 +61,8 @@ class CampOptimizer(CameraOptimizer):
         self.device, self._is_cut_out = self.latents.device, is_cut_out
         if not has_common_models(cameras):
             raise UserError("CamP refines only perspective, fisheye and equirectangular cameras.")
-        self.kind: Parameterisation = self.config.parameterisation or ("focal-pose" if is_cut_out else "se3-focal")
+        self.recipe = self.config.recipe(is_cut_out)
+        self.kind = self.recipe.parameterisation
         given = to_table(cameras.to(self.device))
         self._keys = lenses.lens_keys(given, self.config.share_lens)
         self._lenses = lenses.first_users(self._keys)
@@ -80,17 +79,23 @@ class CampOptimizer(CameraOptimizer):
         )
         self.similarities = gauge.similarity_latents(self.kind, cameras, depths, self.preconditioners)
 
+    @torch.no_grad()
+    def turn(self, turns: Tensor) -> None:
+        """Starts a new run's cameras turned on the spot, by rotation vectors [N, 3] in their own frames."""
+        residuals = turning_residuals(self.kind, turns.to(self.device))[..., None]
+        poses = torch.linalg.pinv(self.preconditioners[:, :POSE_SIZE, :POSE_SIZE]) @ residuals
+        self.latents[:, :POSE_SIZE] = poses[..., 0]
+
     def free_residuals(self, cameras: CameraTable) -> Tensor:
         """A mask [N, 11] of the residuals that may change. A panorama has no lens to refine."""
         is_free = torch.ones(len(cameras), SIZE, dtype=torch.bool, device=self.device)
         is_free[:, FOCAL] = self.kind != "se3"
-        for part, wanted in (PRINCIPAL_POINT, self.config.principal_point), (RADIAL, self.config.distortion):
-            is_free[:, part] = not self._is_cut_out if wanted is None else wanted
+        is_free[:, PRINCIPAL_POINT], is_free[:, RADIAL] = self.recipe.principal_point, self.recipe.distortion
         is_free[:, POSE_SIZE:] &= cameras.models[:, None] != EQUIRECTANGULAR
         return is_free
 
     def _shared(self, latents: Tensor) -> Tensor:
-        """Each camera's own pose latent, beside that of its lens."""
+        """Each camera's whole latent [N, 11]: that of its own pose, then that of the lens that it shares."""
         return torch.cat([latents[:, :POSE_SIZE], latents[:, POSE_SIZE:].index_select(0, self._lenses)], 1)
 
     def _residuals(self) -> Tensor:
@@ -149,8 +154,7 @@ class CampOptimizer(CameraOptimizer):
     def before_step(self, progress: float) -> None:
         """`progress` is the part of the run that is done."""
         self._blur = self.config.blur * max(1 - progress / _BLURRED_SHARE, 0) ** 2
-        hold = self.config.hold
-        self._is_held = progress < (_PHOTOS_HOLD * (not self._is_cut_out) if hold is None else hold)
+        self._is_held = progress < self.recipe.hold
         self._latents_before = self.latents.detach().clone()
 
     @torch.no_grad()

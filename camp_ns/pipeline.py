@@ -14,14 +14,19 @@ from torch import Tensor
 
 from camp_ns.geometry.fitting import CameraFit
 from camp_ns.geometry.frustum import pivot_depths
+from camp_ns.geometry.silhouettes import aiming_turns, hull_coverage, silhouette
 from camp_ns.model import CampModel
 from core_ns.cameras.rays import ray_bundle, to_cameras, to_table
 from core_ns.cameras.table import CameraTable
 from core_ns.datamanager import FastDataManager
 from core_ns.pipeline import FastPipeline
 from core_ns.viewing.next_commands import ExportCommand
+from core_ns.system.console import say
+from core_ns.training import ranks
 
 _SCORES = ("psnr", "ssim", "lpips")
+_LEAST_COVERAGE = 0.9
+"""Cameras are far out if the visual hull covers less of the silhouettes than this."""
 
 
 class CampPipeline(FastPipeline):
@@ -37,9 +42,40 @@ class CampPipeline(FastPipeline):
         self.datamanager.refine_rays = optimizer.apply_to_raybundle
 
     def start(self) -> None:
-        super().start()
+        dataset = self.datamanager.train_dataset
         self.datamanager.train_batches()  # refuses broken cameras
-        self.model.camera_optimizer.precondition(self.datamanager.train_dataset.scene_box.aabb)
+        self.model.camera_optimizer.precondition(dataset.scene_box.aabb)
+        if dataset.is_cut_out and not self.model.camera_optimizer.recipe.hold:
+            self._consult_silhouettes()
+        super().start()
+
+    def _consult_silhouettes(self) -> None:
+        """Finds out whether the cameras are far out, and if so aims them at the subject."""
+        optimizer, dataset = self.model.camera_optimizer, self.datamanager.train_dataset
+        silhouettes = torch.stack([silhouette(dataset.get_numpy_image(index)) for index in range(len(dataset))])
+
+        def cameras() -> CameraTable:
+            return to_table(optimizer.training_cameras().to("cpu"))
+
+        def coverage() -> float:
+            return ranks.agreed(lambda: hull_coverage(cameras(), silhouettes, dataset.scene_box.aabb))
+
+        if (as_given := coverage()) >= _LEAST_COVERAGE:
+            return
+        say(f"The cameras are far out: they agree on only {as_given:.0%} of the subject's silhouette.")
+        self.expect_large_errors()
+        turns = aiming_turns(cameras(), silhouettes)
+        optimizer.turn(turns)
+        if coverage() < as_given:  # centroids mislead where the pictures crop the subject
+            optimizer.turn(torch.zeros_like(turns))
+        print("RES coverage", as_given, coverage())
+
+    def expect_large_errors(self) -> None:
+        """Called before the model's own pipeline starts, if the cameras are far out."""
+
+    def resolved_settings(self) -> dict[str, Any]:
+        recipe = vars(self.model.camera_optimizer.recipe)
+        return super().resolved_settings() | {f"pipeline.model.camera_optimizer.{k}": v for k, v in recipe.items()}
 
     def training_cameras(self) -> Cameras:
         return self.model.camera_optimizer.training_cameras()

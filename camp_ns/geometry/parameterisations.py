@@ -45,6 +45,14 @@ def pose_deltas(kind: Parameterisation, residuals: Tensor, pivot_depths: Tensor)
     return torch.cat([rotations, positions * pivot_depths[:, None, None]], 2)
 
 
+def turning_residuals(kind: Parameterisation, turns: Tensor) -> Tensor:
+    """The pose residuals [N, 6] that turn each camera on the spot by its rotation vector in `turns` [N, 3]."""
+    if kind != "focal-pose":
+        return pad(turns, (0, 3))
+    backward = torch.linalg.matrix_exp(cross_matrices(turns))[:, 2]
+    return torch.cat([turns, -backward[:, :2] / backward[:, 2:], backward[:, 2:].log()], 1)
+
+
 def corrected(kind: Parameterisation, cameras: CameraTable, residuals: Tensor, pivot_depths: Tensor) -> CameraTable:
     """The cameras after their `residuals` [N, 11]."""
     moves = cameras.rotations @ pose_deltas(kind, residuals, pivot_depths)
