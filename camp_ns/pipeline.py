@@ -9,20 +9,16 @@ from typing import Any
 
 import torch
 from nerfstudio.cameras.cameras import Cameras
-from nerfstudio.cameras.rays import RayBundle
-from torch import Tensor
 
-from camp_ns.geometry.fitting import CameraFit
-from camp_ns.geometry.frustum import pivot_depths
 from camp_ns.geometry.silhouettes import aiming_turns, hull_coverage, silhouette
 from camp_ns.model import CampModel
-from core_ns.cameras.rays import ray_bundle, to_cameras, to_table
+from core_ns.cameras.rays import to_cameras, to_table
 from core_ns.cameras.table import CameraTable
 from core_ns.datamanager import FastDataManager
 from core_ns.pipeline import FastPipeline
-from core_ns.viewing.next_commands import ExportCommand
 from core_ns.system.console import say
 from core_ns.training import ranks
+from core_ns.viewing.next_commands import ExportCommand
 
 _SCORES = ("psnr", "ssim", "lpips")
 _LEAST_COVERAGE = 0.9
@@ -68,7 +64,6 @@ class CampPipeline(FastPipeline):
         optimizer.turn(turns)
         if coverage() < as_given:  # centroids mislead where the pictures crop the subject
             optimizer.turn(torch.zeros_like(turns))
-        print("RES coverage", as_given, coverage())
 
     def expect_large_errors(self) -> None:
         """Called before the model's own pipeline starts, if the cameras are far out."""
@@ -89,29 +84,6 @@ class CampPipeline(FastPipeline):
         about = "A capture with the refined poses and lenses, which any method accepts."
         return [ExportCommand("Refined cameras", about, "ns-camp cameras", "cameras"), *super().export_commands()]
 
-    def render_pixels(self, camera: CameraTable, places: Tensor) -> tuple[dict[str, Tensor], RayBundle]:
-        """The model's outputs [R, ...] and the rays at rows and columns [R, 2] of one camera."""
-        bundle = ray_bundle(camera, torch.nn.functional.pad(places, (1, 0)))
-        outputs = self.model.get_outputs_for_camera_ray_bundle(bundle.reshape((len(places), 1)))
-        return {name: outputs[name][:, 0] for name in ("rgb", "depth", "accumulation")}, bundle
-
-    @torch.no_grad()
-    def fitted(self, camera: Cameras, batch: dict[str, Any]) -> Cameras:
-        """A dataset's camera [1], fitted to its photo against the frozen field."""
-        optimizer, photo = self.model.camera_optimizer, batch["image"].to(self.device)
-        start = to_table(optimizer.refined(camera))
-        depth = pivot_depths(start, self.model.scene_box.aabb)
-
-        def render(tried: CameraTable, places: Tensor) -> tuple[Tensor, Tensor]:
-            outputs, bundle = self.render_pixels(tried, places)
-            # Empty pixels matter only beside an outline, which moves as the subject does.
-            distances = torch.where(outputs["accumulation"] > 0.5, outputs["depth"], depth)
-            return outputs["rgb"], bundle.origins + distances * bundle.directions
-
-        mask = batch["mask"].to(photo) if "mask" in batch else torch.ones_like(photo[..., :1])
-        fit = CameraFit(render, photo, mask, optimizer.kind, depth, optimizer.free_residuals(start)[0])
-        return to_cameras(fit.solve(start))
-
     def get_average_image_metrics(
         self,
         data_loader: Any,
@@ -122,7 +94,7 @@ class CampPipeline(FastPipeline):
     ) -> dict[str, float]:
         score = super().get_average_image_metrics
         metrics = score(data_loader, image_prefix, step, output_path, get_std)
-        refined = score(_FittedViews(self, data_loader), f"{image_prefix}_refined", step, output_path, get_std)
+        refined = score(_FittedViews(self.model, data_loader), f"{image_prefix}_refined", step, output_path, get_std)
         for name, value in refined.items():
             if (plain := name.removesuffix("_std")) in _SCORES:
                 metrics[name.replace(plain, f"{plain}_refined")] = value
@@ -131,11 +103,11 @@ class CampPipeline(FastPipeline):
 
 @dataclass
 class _FittedViews:
-    pipeline: CampPipeline
+    model: CampModel
     views: Any
 
     def __len__(self) -> int:
         return len(self.views)
 
     def __iter__(self) -> Iterator[tuple[Cameras, dict[str, Any]]]:
-        return ((self.pipeline.fitted(camera, batch), batch) for camera, batch in self.views)
+        return ((self.model.fitted(camera, batch), batch) for camera, batch in self.views)

@@ -45,7 +45,7 @@ def export_cameras(config_path: Path, folder: Path) -> None:
 
     # Opened first, so that a folder that cannot be written is refused before the work.
     with atomic_write(folder / TRANSFORMS) as transforms:
-        views = review_views(pipeline, list(splits.values()))
+        views = review_views(pipeline.scene())
         # nerfstudio takes masks and depth files for all frames or for none.
         with_depth = all(all(each.metadata.get("depth_filenames") or [None]) for each in splits.values())
         frames = [_frame(view, with_depth) for view in views]

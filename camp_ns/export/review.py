@@ -12,9 +12,10 @@ from nerfstudio.utils.rich_utils import CONSOLE
 from rich.progress import track
 from torch import Tensor
 
-from camp_ns.pipeline import CampPipeline
+from camp_ns.model import CampModel
 from core_ns.cameras.rays import to_table
 from core_ns.data.stored import StoredDataset
+from core_ns.runs.scene import Scene
 from core_ns.viewing.metrics import psnr
 
 _PIXELS = 4096
@@ -43,12 +44,14 @@ class ReviewedView:
         return self.dataset.image_filenames[self.index].absolute()
 
 
-def review_views(pipeline: CampPipeline, datasets: list[StoredDataset]) -> list[ReviewedView]:
+def review_views(scene: Scene) -> list[ReviewedView]:
     """A review of each image, once. Training views have their learnt cameras, and the others are fitted now."""
+    datasets = [scene.views(split) for split in ("train", "val", "test")]
+    training = set(datasets[0].image_filenames)
     places = {path: (dataset, index) for dataset in datasets for index, path in enumerate(dataset.image_filenames)}
     points_each = -(-_SEED_POINTS // len(places))
-    progress = track(places.values(), "Checking the cameras", console=CONSOLE, transient=True)
-    views = [_review(pipeline, dataset, index, points_each) for dataset, index in progress]
+    progress = track(places.items(), "Checking the cameras", console=CONSOLE, transient=True)
+    views = [_review(scene.model, *place, path in training, points_each) for path, place in progress]
     poses = torch.cat([view.refined.camera_to_worlds for view in views])
     scores, is_training = torch.tensor([view.psnr for view in views]), torch.tensor([v.is_training for v in views])
     for view, fits_badly in zip(views, find_bad_fits(scores, poses[..., 3], is_training).tolist(), strict=True):
@@ -73,18 +76,17 @@ def find_bad_fits(psnrs: Tensor, positions: Tensor, is_training: Tensor) -> Tens
 
 
 @torch.no_grad()
-def _review(pipeline: CampPipeline, dataset: StoredDataset, index: int, num_points: int) -> ReviewedView:
+def _review(model: CampModel, dataset: StoredDataset, index: int, is_training: bool, num_points: int) -> ReviewedView:
     given = dataset.cameras[index : index + 1]
     batch: dict[str, Any] = dataset[index]
-    is_training = dataset.image_filenames[index] in pipeline.datamanager.train_dataset.image_filenames
-    refined = pipeline.model.camera_optimizer.refined(given) if is_training else pipeline.fitted(given, batch)
+    refined = model.camera_optimizer.refined(given) if is_training else model.fitted(given, batch)
 
     photo = batch["image"]
     is_open = batch["mask"][..., 0] if "mask" in batch and batch["mask"].any() else torch.ones(photo.shape[:2])
     places = is_open.nonzero()
     order = torch.randperm(len(places), generator=torch.Generator().manual_seed(index))
     places = places[order[: max(_PIXELS, num_points)]]
-    outputs, bundle = pipeline.render_pixels(to_table(refined), places.to(pipeline.device))
+    outputs, bundle = model.render_pixels(to_table(refined), places.to(model.device))
     points = bundle.origins + outputs["depth"] * bundle.directions
     colours, hits = photo[places[:, 0], places[:, 1]], (outputs["accumulation"][:, 0] > 0.9).nonzero()[:num_points, 0]
     drawn = outputs["rgb"].cpu()

@@ -14,12 +14,12 @@ from nerfstudio.scripts.render import DatasetRender
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
 from PIL import Image
 
-from benchmarks.camera_noise import Noise, camera_errors, write_noisy_capture
+from benchmarks.camera_noise import BARF_NOISE, Noise, camera_errors, write_noisy_capture
 from camp_ns.commands import cameras as export_cameras
 from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
-from core_ns.runs.opening import open_run
+from core_ns.runs.opening import open_run, open_scene
 from core_ns.training.progress import Report
 from core_ns.viewing.metrics import psnr
 from tests.commands.browser import opened_viewer, wait_until
@@ -62,9 +62,25 @@ def exported(run, tmp_path_factory):
 def test_the_cameras_recover_and_the_one_that_cannot_is_named(capture, noisy, exported):
     folder, output = exported
     before, after = (camera_errors(each / "transforms.json", capture, [BAD_VIEW]) for each in (noisy, folder))
-    assert after["rotation_degrees"] < before["rotation_degrees"] / 2
+    for error in ("rotation_degrees", "position", "focal_pixels"):
+        assert after[error] < before[error] / 2, error
     assert [line.rpartition("/")[2] for line in output.splitlines() if "Fits badly" in line] == [f"r_{BAD_VIEW}.png"]
     assert np.asarray(Image.open(folder / "camera_changes.png")).std() > 10
+
+
+def test_cameras_recover_from_fourteen_degrees_out(capture, tmp_path):
+    noisy = write_noisy_capture(tmp_path / "noisy", capture, BARF_NOISE)
+    small = ("--pipeline.model.resolution", 64, "--pipeline.samples-per-batch", 4096)
+    run = train("tensorf-camp", tmp_path / "outputs", "--data", noisy, "--max-num-iterations", 800, *small)
+    export_cameras(run / "config.yml", tmp_path / "out")
+    before, after = (camera_errors(each / "transforms.json", capture) for each in (noisy, tmp_path / "out"))
+    assert before["rotation_degrees"] > 12 and after["rotation_degrees"] < 1
+
+
+def test_good_cameras_start_as_given_on_the_usual_grid(capture, tmp_path):
+    pipeline = open_run(train("tensorf-camp", tmp_path, "--data", capture, "--max-num-iterations", 1) / "config.yml")
+    assert pipeline.model.config.lead_in == 0 and min(pipeline.model.field.size) >= 64
+    assert pipeline.model.camera_optimizer.latents.abs().max() < 2e-5
 
 
 def test_stock_methods_get_the_training_rays_and_seed_points_from_the_export(run, exported):
@@ -98,10 +114,10 @@ def test_a_held_out_camera_is_fitted_from_far_out(run):
     def score(camera):
         return psnr(pipeline.model.get_outputs_for_camera(camera)["rgb"], batch["image"])
 
-    best = score(pipeline.fitted(camera, batch))
+    best = score(pipeline.model.fitted(camera, batch))
     camera.camera_to_worlds = camera.camera_to_worlds + torch.tensor([0, 0, 0, 0.1])
     assert score(camera) < best - 4
-    assert score(pipeline.fitted(camera, batch)) > best - 0.3
+    assert score(pipeline.model.fitted(camera, batch)) > best - 0.3
 
 
 def test_training_views_are_rendered_from_their_refined_cameras(run, tmp_path):
@@ -185,12 +201,23 @@ def test_a_reduced_fisheye_capture_with_one_mask_is_exported_whole_for_stock_met
     torch.testing.assert_close(stock.cameras.fx, torch.full((7, 1), given["fl_x"]), rtol=0.01, atol=0)
 
 
-def test_nerfacto_camp_trains_offline_moves_its_cameras_and_is_scored(tmp_path):
+def test_nerfacto_camp_trains_offline_moves_its_cameras_and_fits_held_out_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr("torchmetrics.image.lpip._NoTrainLpips", None)  # what would download the weights
     capture = write_demo_capture(tmp_path / "capture", "forward", num_views=8, size=(16, 12))
     small = ("--pipeline.model.log2-hashmap-size", 10, "--pipeline.model.num-nerf-samples-per-ray", 4)
     brief = ("--pipeline.datamanager.train-num-rays-per-batch", 64, "--max-num-iterations", 4)
     run = train("nerfacto-camp", tmp_path / "outputs", "--data", capture, *small, *brief)
     assert not [name for name in model_tensors(run) if "lpips" in name]
     assert 0 < model_tensors(run)["_model.camera_optimizer.latents"].abs().max() < 2e-4  # far below Adam's own step
-    scores = evaluate(run)
-    assert scores["psnr_refined"] > scores["psnr"] - 0.1
+    assert {"psnr", "psnr_refined"} <= evaluate(run).keys()
+
+    # Four steps learn no scene, so the photo to fit is the model's own picture.
+    scene = open_scene(run)
+    model, camera = scene.model, scene.cameras[:1]
+    photo = model.get_outputs_for_camera(camera)["rgb"]
+    camera.cx = camera.cx + 1
+
+    def error(camera):
+        return (model.get_outputs_for_camera(camera)["rgb"] - photo).square().mean()
+
+    assert error(model.fitted(camera, {"image": photo})) < error(camera) / 4
