@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import json
+import math
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import torch
 from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from PIL import Image
 from trimesh import PointCloud
 
+from camp_ns.export.migrations import unchanged_export
 from camp_ns.export.plot import plot_changes
 from camp_ns.export.review import ReviewedView, review_views
-from camp_ns.pipeline import CampPipeline
+from camp_ns.export.unscored import unscored_views
+from camp_ns.model import CampModel
 from core_ns.cameras.lens import DISTORTION_KEYS
+from core_ns.data.reader import ViewReader
 from core_ns.errors import UserError
-from core_ns.runs.opening import open_run
-from core_ns.runs.scene import to_input_frame
+from core_ns.runs.scene import Scene
 from core_ns.system.console import say
-from core_ns.system.files import atomic_write
+from core_ns.system.destination import Destination
 
 TRANSFORMS, POINTS, PLOT = "transforms.json", "seed_points.ply", "camera_changes.png"
-MASKS = "refined_masks"
+MASKS, PHOTOS = "refined_masks", "undistorted"
 
-_SIGNATURE = "ns-camp cameras"
+_COMMAND = "ns-camp cameras"
 _MODEL_NAMES = {
     CameraType.PERSPECTIVE.value: "OPENCV",
     CameraType.FISHEYE.value: "OPENCV_FISHEYE",
@@ -33,53 +37,66 @@ _MODEL_NAMES = {
 }
 
 
-def export_cameras(config_path: Path, folder: Path) -> None:
-    pipeline = open_run(config_path)
-    if not isinstance(pipeline, CampPipeline):
-        raise UserError(f"The run of {config_path} refined no cameras. Train with tensorf-camp or nerfacto-camp.")
-    datamanager = pipeline.datamanager
-    _require_no_capture(folder, datamanager.dataparser.config.data)
-    splits = {"train": datamanager.train_dataset}
-    splits |= {name: datamanager.held_out_dataset(name) for name in ("val", "test")}
-    outputs = datamanager.train_dataparser_outputs
-
-    # Opened first, so that a folder that cannot be written is refused before the work.
-    with atomic_write(folder / TRANSFORMS) as transforms:
-        views = review_views(pipeline.scene())
+def export_cameras(scene: Scene, folder: Path) -> None:
+    """Writes transforms.json, seed points and a plot of the changes in `folder`, in place of an earlier export."""
+    if not isinstance(scene.model, CampModel):
+        raise UserError("This run refined no cameras. Train with tensorf-camp or nerfacto-camp.")
+    has_photos = _find_photos(scene)
+    splits = {name: scene.views(name) for name in ("train", "val", "test")}
+    datasets = list(splits.values())
+    has_masks = any(each.has_masks or each._dataparser_outputs.mask_filenames for each in datasets)
+    is_undistorted = any(each.metadata.get("source_lenses") for each in datasets)
+    patterns = [f"{name}/{'[0-9]' * 5}.png" for name in [MASKS] * has_masks + [PHOTOS] * is_undistorted]
+    destination = Destination(
+        folder, _COMMAND, [TRANSFORMS, POINTS, PLOT], patterns, scene.capture_files, unchanged_export
+    )
+    with destination.staged() as staging:
+        views = review_views(scene) if has_photos else unscored_views(scene, datasets)
         # nerfstudio takes masks and depth files for all frames or for none.
-        with_depth = all(all(each.metadata.get("depth_filenames") or [None]) for each in splits.values())
-        frames = [_frame(view, with_depth) for view in views]
-        if any(dataset.has_masks for dataset in splits.values()):
-            for number, (view, frame) in enumerate(zip(views, frames, strict=True)):
+        with_depth = all(all(each.metadata.get("depth_filenames") or [None]) for each in datasets)
+        frames = {view.image: _frame(view, with_depth and not is_undistorted) for view in views}
+        for number, view in enumerate(views):
+            frame = frames[view.image]
+            if has_masks:
                 frame["mask_path"] = f"{MASKS}/{number:05d}.png"
-                with atomic_write(folder / frame["mask_path"]) as file:
-                    _mask(view, (frame["w"], frame["h"])).save(file, "png")
-        content = _shared_keys(outputs) | {"frames": frames}
+                Image.fromarray(255 * view.dataset.posed_mask(view.index).astype(np.uint8)).save(
+                    staging / frame["mask_path"]
+                )
+            if is_undistorted and (photo := _undistorted(view)) is not None:
+                frame["file_path"] = f"{PHOTOS}/{number:05d}.png"
+                photo.save(staging / frame["file_path"], compress_level=1)
+        content = _shared_keys(scene.outputs) | {"frames": list(frames.values())}
         for name, dataset in splits.items():
-            content[f"{name}_filenames"] = [str(path.absolute()) for path in dataset.image_filenames]
-        with atomic_write(folder / POINTS) as file:
-            _write_points([view for view in views if not view.fits_badly], outputs, file)
-        with atomic_write(folder / PLOT) as file:
-            plot_changes(views, outputs.dataparser_scale, file)
-        transforms.write(json.dumps(content, indent=1).encode())
+            content[f"{name}_filenames"] = [frames[path.absolute()]["file_path"] for path in dataset.image_filenames]
+        (staging / TRANSFORMS).write_bytes(json.dumps(content, indent=1).encode())
+        with (staging / POINTS).open("wb") as file:
+            _write_points([view for view in views if not view.fits_badly], scene, file)
+        with (staging / PLOT).open("wb") as file:
+            plot_changes(views, scene.outputs.dataparser_scale, file)
 
     say(f"Wrote {len(views)} cameras to {folder / TRANSFORMS}, with {POINTS} and {PLOT}")
+    if not has_photos:
+        say(f"The photos are not in {scene.data}, so no view was scored or fitted. For that, name them with --data.")
     for view in sorted((view for view in views if view.fits_badly), key=lambda view: view.psnr):
         say(f"Fits badly, at {view.psnr:.1f} dB: {view.image}")
 
 
-def _require_no_capture(folder: Path, capture: Path) -> None:
-    """Only an earlier export may be replaced, and not the one that this run was trained on."""
-    holds_capture = folder.resolve() in (capture.resolve(), capture.resolve().parent if capture.is_file() else None)
-    target = folder / TRANSFORMS
-    if holds_capture or (target.is_file() and _SIGNATURE.encode() not in target.read_bytes()):
-        raise UserError(f"{folder} holds a capture, which the export would replace. Choose another --output-dir.")
+def _find_photos(scene: Scene) -> bool:
+    """Whether they are there. Masks and undistorted copies cannot be written without them."""
+    training = scene.views("train")
+    try:
+        training.find_photos()
+    except UserError:
+        if training.has_masks or scene.outputs.mask_filenames:
+            raise
+        return False
+    return True
 
 
 def _shared_keys(outputs: DataparserOutputs) -> dict[str, Any]:
     cameras = outputs.cameras
     keys: dict[str, Any] = {
-        "written_by": _SIGNATURE,
+        "written_by": _COMMAND,
         # nerfstudio reads one model for all frames.
         "camera_model": _MODEL_NAMES[int(cameras.camera_type.mode(0).values)],
         "ply_file_path": POINTS,
@@ -90,7 +107,7 @@ def _shared_keys(outputs: DataparserOutputs) -> dict[str, Any]:
 
 
 def _frame(view: ReviewedView, with_depth: bool) -> dict[str, Any]:
-    outputs, camera = view.dataset._dataparser_outputs, view.refined
+    outputs, camera = view.dataset._dataparser_outputs, view.dataset.as_posed(view.refined, view.index)
     width, height = int(outputs.cameras.width[view.index]), int(outputs.cameras.height[view.index])
     across, down = width / int(camera.width), height / int(camera.height)
     pose = outputs.transform_poses_to_original_space(camera.camera_to_worlds, "opengl")[0]
@@ -102,21 +119,27 @@ def _frame(view: ReviewedView, with_depth: bool) -> dict[str, Any]:
         **{"w": width, "fl_x": across * float(camera.fx), "cx": across * float(camera.cx)},
         **{"h": height, "fl_y": down * float(camera.fy), "cy": down * float(camera.cy)},
         **dict(zip(DISTORTION_KEYS, camera.distortion_params[0].tolist(), strict=True)),
-        "psnr": round(view.psnr, 2),
     }
+    if not math.isnan(view.psnr):
+        frame["psnr"] = round(view.psnr, 2)
     if with_depth:
         frame["depth_file_path"] = str(outputs.metadata["depth_filenames"][view.index].absolute())
     return frame
 
 
-def _mask(view: ReviewedView, size: tuple[int, int]) -> Image.Image:
-    """With one channel and the size of the photo, as nerfstudio needs it."""
-    mask = view.dataset.get_numpy_mask(view.index)
-    return (Image.new("1", size, 1) if mask is None else Image.fromarray(mask).resize(size)).convert("L")
+def _undistorted(view: ReviewedView) -> Image.Image | None:
+    """The picture that the camera describes, where the file's own lens is one that nerfstudio lacks."""
+    lenses = view.dataset.metadata.get("source_lenses")
+    if not lenses or not lenses[view.index]:
+        return None
+    reader = ViewReader(view.dataset._dataparser_outputs)
+    return Image.fromarray(
+        reader.photo(view.index, reader.sizes[view.index], "RGBA" if view.dataset.has_alpha else "RGB")
+    )
 
 
-def _write_points(views: list[ReviewedView], outputs: DataparserOutputs, file: IO[bytes]) -> None:
+def _write_points(views: list[ReviewedView], scene: Scene, file: IO[bytes]) -> None:
     points = torch.cat([view.points for view in views])
     colours = torch.cat([view.colours for view in views]).mul(255).round().byte()
-    positions = torch.nn.functional.pad(points.double(), (0, 1), value=1) @ to_input_frame(outputs)[:3].T
+    positions = torch.nn.functional.pad(points.double(), (0, 1), value=1) @ scene.to_input_frame[:3].T
     PointCloud(positions.numpy(), colours.numpy()).export(file, "ply")
