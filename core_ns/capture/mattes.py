@@ -12,7 +12,7 @@ _FLAT_LEVELS = 3
 """What compression leaves of noise in a flat area."""
 
 _UNSURE_LEVELS = 32  # JPEG's ripples around an outline
-_MASK_WEIGHT = 40.0**2
+_MASK_WEIGHT = 60.0**2
 """Where subject and background differ by fewer levels than its root, the mask says more than the colours."""
 _MISFIT_LEVELS = 40
 _NEIGHBOURS = np.mgrid[-2:3, -2:3].reshape(2, -1)
@@ -29,13 +29,12 @@ def border_of(image: NDArray) -> NDArray:
     return np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
 
 
-def reaching_border(region: NDArray, top_only: bool = False) -> NDArray[np.bool_]:
+def reaching_border(region: NDArray[np.bool_], top_only: bool = False) -> NDArray[np.bool_]:
     """The connected parts of `region` [H, W] that reach the picture's border."""
-    count, labels = cv2.connectedComponents(region.astype(np.uint8), connectivity=4)
-    reaches = np.zeros(count, dtype=bool)
-    reaches[labels[0] if top_only else border_of(labels)] = True
-    reaches[0] = False
-    return reaches[labels]
+    canvas = np.pad(region.view(np.uint8), 1, constant_values=not top_only)
+    canvas[0] = 1
+    cv2.floodFill(canvas, np.zeros(np.add(canvas.shape, 2), np.uint8), (0, 0), (2,))
+    return np.asarray(canvas[1:-1, 1:-1] == 2)
 
 
 def backdrop_alpha(photo: Bytes, colour: Sequence[int]) -> Bytes:
@@ -48,7 +47,7 @@ def backdrop_alpha(photo: Bytes, colour: Sequence[int]) -> Bytes:
         return np.asarray(cv2.inRange(photo, np.subtract(colour, levels), np.add(colour, levels)))
 
     # Narrow gaps are closed first, so that the backdrop does not leak into a part of its own colour.
-    around = reaching_border(~grown(~within(_FLAT_LEVELS)))
+    around = reaching_border(grown(~within(_FLAT_LEVELS)) == 0)
     alpha = np.where(grown(within(_UNSURE_LEVELS)), np.uint8(UNSURE_ALPHA), np.uint8(255))
     alpha[around] = 0
     return alpha

@@ -20,7 +20,7 @@ from core_ns.cameras.poses import find_strays
 from core_ns.cameras.rig import Rig, some_views
 from core_ns.cameras.turning import upright_cameras, upright_turns
 from core_ns.capture.images import has_transparency, size_within
-from core_ns.capture.mattes import border_of, reaching_border
+from core_ns.capture.mattes import border_of, grown, reaching_border
 from core_ns.data.reader import Bytes, ViewReader
 from core_ns.errors import UserError
 from core_ns.space.silhouettes import Hull, Silhouettes, find_hull
@@ -43,6 +43,7 @@ _LEAST_DOWNWARD, _LEAST_DOWNWARD_OF_MASKS = 0.05, 0.35
 """The share of emptiness below the horizon that no sky has, and no mask of a sky with passers-by before it."""
 _EXPLAINED, _MOSTLY_EXPLAINED = 0.95, 0.4
 _SMALL_SUBJECT = 0.4
+_MOST_HIDDEN_RIM, _MOST_UNEVEN = 0.25, 0.08
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,8 @@ def find_background(outputs: DataparserOutputs, is_cut_out: bool | None = None) 
     for source, silhouettes in probes.candidates(plain.has_alpha):
         meaning, hull = _judge(silhouettes, source, is_cut_out)
         if meaning == "empty":
-            return replace(source, has_alpha=True, is_cut_out=True, box=_choose_box(outputs, probes.rig, hull))
+            box = _choose_box(outputs, probes.rig, hull, silhouettes.is_framed)
+            return replace(source, has_alpha=True, is_cut_out=True, box=box)
         if meaning == "unknown" and not source.masks_keep_subject:
             plain = replace(source, has_alpha=False, hides_blanks=True)
     if is_cut_out:
@@ -192,16 +194,16 @@ def _judge(
     # A subject that crosses the frame still leaves its upper corners free, and passers-by seldom reach those.
     least_corners = _RARE_CORNERS if source.has_alpha else _LEAST_CORNERS
     if is_cut_out is None and (border > _CLEAR_BORDER or corners > least_corners):
-        is_sure = border > (_CLEAR_BORDER if source.has_alpha else _WHOLLY_CLEAR_BORDER)
-        least_downward = _LEAST_DOWNWARD_OF_MASKS if source.masks_keep_subject else _LEAST_DOWNWARD
-        if is_sure or _downward_share(silhouettes) > least_downward:
+        if border > (_CLEAR_BORDER if source.has_alpha else _WHOLLY_CLEAR_BORDER):
+            return "empty", find_hull(silhouettes)
+        if _downward_share(silhouettes) > (_LEAST_DOWNWARD_OF_MASKS if source.masks_keep_subject else _LEAST_DOWNWARD):
             hull = find_hull(silhouettes)
             if border > _CLEAR_BORDER:
-                is_object = source.has_alpha or hull is None or hull.explained > _MOSTLY_EXPLAINED
+                is_object = hull is None or hull.explained > _MOSTLY_EXPLAINED
             else:
                 is_object = hull is not None and hull.explained > _EXPLAINED
                 # Clipped highlights or shadows carve little, and leave a hull that swallows the cameras.
-                if hull and hull.box and not source.has_alpha:
+                if hull and not source.has_alpha:
                     is_object &= hull.box.contains(Rig.from_cameras(silhouettes.cameras).origins).mean() < 0.5
             if is_object:
                 return "empty", hull
@@ -211,13 +213,16 @@ def _judge(
 def _is_blank_frame(usual: NDArray[np.float32], silhouettes: Silhouettes) -> bool:
     """Whether all views are empty in the same places around a picture: black bars, or the corners of a fisheye."""
     always = usual > 0.9
-    if not always.any() or usual[always].sum() < 0.9 * usual.sum():
+    rim = (grown(np.uint8(1) * always, 3) > 0) & (grown(np.uint8(1) * always) == 0)
+    # An object's outline moves from view to view.
+    if not rim.any() or usual[rim].mean() > _MOST_HIDDEN_RIM:
         return False
-    is_even = np.abs(np.argwhere(always).mean(axis=0) / 63 - 0.5).max() < 0.15
-    # A vase on a turntable has one outline too, but does not fill the frame.
+    if (silhouettes.cameras.camera_type != CameraType.PERSPECTIVE.value).all():
+        return bool(np.abs(np.argwhere(always).mean(axis=0) / 63 - 0.5).max() < 0.15)
+    # A vase on a turntable has one outline too, but does not fill the frame, or is not the same upside down.
+    is_even = (always != always[::-1, ::-1]).mean() < _MOST_UNEVEN
     spans_frame = any((~always[[0, -1]]).any(axis=1).all() for always in (always, always.T))
-    is_wide = (silhouettes.cameras.camera_type != CameraType.PERSPECTIVE.value).all()
-    return bool(is_even and (spans_frame or is_wide or always.mean() < 0.4))
+    return bool(is_even and (spans_frame or always.mean() < 0.4))
 
 
 def _downward_share(silhouettes: Silhouettes) -> float:
@@ -228,17 +233,16 @@ def _downward_share(silhouettes: Silhouettes) -> float:
     return int((directions[:, 2] < -dip).sum()) / max(len(directions), 1)
 
 
-def _choose_box(outputs: DataparserOutputs, rig: Rig, hull: Hull | None) -> Box | None:
-    low, high = outputs.scene_box.aabb.double().numpy()
-    stated = Box((low + high) / 2, (high - low) / 2, np.eye(3))
-    cube = cube_in_focus(rig)
+def _choose_box(outputs: DataparserOutputs, rig: Rig, hull: Hull | None, is_framed: bool) -> Box | None:
+    stated, cube = Box.around(outputs.scene_box.aabb.double().numpy()), cube_in_focus(rig)
     cube = cube and cube.snapped_to(stated)
-    if hull is None or hull.box is None or hull.explained < _MOSTLY_EXPLAINED:
+    if hull is None:
         return cube
     box = replace(hull.box, half_size=hull.box.half_size + hull.margin)
     if cube is None:
         return box
-    if hull.explained < _EXPLAINED:  # imprecise poses have carved parts away
-        return cube if cube.holds(hull.box) else cube.joined(box)
+    if not hull.is_sound:  # what fits in the pictures fits in the cube, however imprecise the poses are
+        return cube if is_framed else cube.joined(box)
     # A capture that is framed as the Blender scenes are keeps their box.
-    return cube if cube is stated and cube.holds(hull.box) and box.reach > _SMALL_SUBJECT * cube.reach else box
+    is_held = cube.holds(hull.core if is_framed else hull.box)
+    return cube if cube is stated and is_held and box.reach > _SMALL_SUBJECT * cube.reach else box

@@ -22,12 +22,16 @@ _STEPS = 80
 _SEARCH_REACH = 4
 """The subject is sought within so many half-views of where the cameras look."""
 _SLACK_PIXELS = 1.0
-_LEAST_VIEWS = 3
+_LEAST_VIEWS, _LEAST_VIEW_SHARE = 3, 0.25
+"""So many views must see a point. The share holds for a subject that stays within the frame."""
 _SUPPORT_SHARE = 0.4
-_WHOLLY_EXPLAINED = 0.98
+_SOUND_SHARE = 0.97
+_LEAST_CROSSING = 0.03
 _VIEWS_PER_DISSENT = 12
 """One view in so many may deny a point: a mask or a pose may be wrong."""
 _MARGIN, _CROSSING_MARGIN = 0.05, 0.5
+_SPARE_ROOM = 1.5
+"""A hull is cut off this many times farther out than its core."""
 _MISSED_SHARE = 0.002
 _GROWTH, _MOST_GROWTHS = 1.1, 8
 
@@ -42,6 +46,16 @@ class Silhouettes:
     """[H, W]: where a view shows that there is nothing."""
     filled: list[NDArray[np.bool_]]
     """[H, W]: where it shows something. A masked pixel is neither."""
+
+    @property
+    def crossing(self) -> float:
+        """The share of the pictures' borders that is filled."""
+        return float(np.mean([border_of(filled).mean() for filled in self.filled]))
+
+    @property
+    def is_framed(self) -> bool:
+        """Whether the views show their subject about whole."""
+        return self.crossing < _LEAST_CROSSING
 
     def rays(self, regions: list[NDArray[np.bool_]], count: int) -> tuple[Tensor, Tensor]:
         """Origins and directions [R, 3] through about `count` pixels of `regions`, one for each view."""
@@ -62,16 +76,23 @@ class Silhouettes:
 class Hull(NamedTuple):
     """What all silhouettes allow."""
 
-    box: Box | None
-    """Holds it, unless the silhouettes have nothing in common."""
+    box: Box
+    """Holds it. If it is not sound, this is a guess from the core."""
+    core: Box
+    """About as small as can be met by the rays of all filled pixels."""
     explained: float
-    """The share of the filled pixels whose rays meet it. It is low where the silhouettes are not of one object."""
-    margin: float = 0.0
+    """The share of the filled pixels whose rays meet it."""
+    margin: float
     """How far the subject may reach beyond the box."""
+
+    @property
+    def is_sound(self) -> bool:
+        """False where the poses are imprecise, or the silhouettes are not of one object."""
+        return self.explained > _SOUND_SHARE
 
 
 def find_hull(silhouettes: Silhouettes) -> Hull | None:
-    """None if the cameras do not look at a common place."""
+    """None if the cameras do not look at a common place, or nothing is filled."""
     rig = Rig.from_cameras(silhouettes.cameras)
     if (centre := rig.crossing()) is None or not has_common_models(silhouettes.cameras):
         return None
@@ -86,32 +107,39 @@ def find_hull(silhouettes: Silhouettes) -> Hull | None:
     outlines = [filled & (cv2.erode(np.uint8(1) * filled, np.ones((3, 3))) == 0) for filled in silhouettes.filled]
     pairs = (silhouettes.rays(regions, _RAYS // 2) for regions in (silhouettes.filled, outlines))
     origins, directions = (torch.cat(parts) for parts in zip(*pairs, strict=True))
+    if not len(origins):
+        return None
     step = 2 * reach / _STEPS
-    depths = ((torch.from_numpy(centre).float() - origins) * directions).sum(1, keepdim=True)
-    depths = depths + torch.linspace(-reach, reach, _STEPS)
+    nearest = ((torch.from_numpy(centre).float() - origins) * directions).sum(1, keepdim=True)
+    depths = nearest + torch.linspace(-reach, reach, _STEPS)
     points = origins[:, None] + depths[..., None] * directions[:, None]
-    # A view that shows its subject whole also carves what is beyond its frame, unless there is a second subject.
-    regions = zip(silhouettes.empty, silhouettes.filled, strict=True)
-    whole_views = {view for view, (empty, filled) in enumerate(regions) if border_of(empty).all() and filled.any()}
-    for trusted in (whole_views, set()):
-        support = _count_views(silhouettes, points.view(-1, 3), step / 2, trusted).view(depths.shape)
-        support *= depths > 0
-        # What few views see is carved by none. So a ray is taken to end among its better-seen points.
-        is_kept = support >= (_SUPPORT_SHARE * support.amax(1, keepdim=True)).clamp(min=_LEAST_VIEWS)
-        explained = float(is_kept.any(1).float().mean())
-        if explained > _WHOLLY_EXPLAINED or not trusted:
-            break
-    if not is_kept.any():
-        return Hull(None, 0)
-    low, high = (corner.double().numpy() for corner in points[is_kept].aminmax(dim=0))
-    box = Box((low + high) / 2, np.maximum((high - low) / 2, step), np.eye(3))
-    box = _grown_to_meet(box, origins, directions)
+    support = _count_views(silhouettes, points.view(-1, 3), step / 2).view(depths.shape) * (depths > 0)
+    # What few views see is carved by none. So a ray is taken to end among its better-seen points.
+    least = max(_LEAST_VIEWS, _LEAST_VIEW_SHARE * len(rig) * silhouettes.is_framed)
+    is_kept = support >= (_SUPPORT_SHARE * support.amax(1, keepdim=True)).clamp(min=least)
+    is_explained = is_kept.any(1)
+    explained = float(is_explained.float().mean())
+
+    if explained > _SOUND_SHARE:
+        core = _core_of_hull(points[is_explained], is_kept[is_explained])
+        # The hull reaches far out wherever no view looks past the subject.
+        room = _SPARE_ROOM * core.reach
+        box = Box.around(points[is_kept].double().numpy().clip(core.center - room, core.center + room))
+        box = _grown_to_meet(replace(box, half_size=box.half_size.clip(min=step)), origins, directions)
+    else:
+        core = Box.around((origins + nearest * directions).double().numpy(), _MISSED_SHARE)
+        box = Box.cube(core.center, max(_SPARE_ROOM * core.reach, step))
     # The more a subject crosses the frames, the more of it is seen by too few views to count.
-    crossing = np.mean([border_of(filled).mean() for filled in silhouettes.filled])
-    return Hull(box, explained, float(_MARGIN + _CROSSING_MARGIN * crossing) * box.reach)
+    return Hull(box, core, explained, (_MARGIN + _CROSSING_MARGIN * silhouettes.crossing) * box.reach)
 
 
-def _count_views(silhouettes: Silhouettes, points: Tensor, radius: float, whole_views: set[int]) -> Tensor:
+def _core_of_hull(points: Tensor, is_kept: Tensor) -> Box:
+    """The box around each ray's most central sample within the hull, from `points` [R, S, 3]."""
+    distances = (points - points[is_kept].median(0).values).norm(dim=-1).masked_fill(~is_kept, torch.inf)
+    return Box.around(points[torch.arange(len(points)), distances.argmin(1)].double().numpy(), _MISSED_SHARE)
+
+
+def _count_views(silhouettes: Silhouettes, points: Tensor, radius: float) -> Tensor:
     """[P]: how many views show something within `radius` of each point, or 0 where too many show nothing."""
     table = to_table(silhouettes.cameras)
     count, rows = len(points), torch.arange(len(points))
@@ -130,8 +158,6 @@ def _count_views(silhouettes: Silhouettes, points: Tensor, radius: float, whole_
         is_denied = gaps > _SLACK_PIXELS + radius * camera.focal_lengths.max() / depths[inside]
         seen[inside] += ~is_denied
         denied[inside] += is_denied
-        if view in whole_views:
-            denied += ~is_inside
         is_alive = (denied <= most_denials).nonzero()[:, 0]
         rows, points, seen, denied = (each[is_alive] for each in (rows, points, seen, denied))
     return torch.zeros(count, dtype=torch.int16).index_put_((rows,), seen * (denied * _VIEWS_PER_DISSENT <= seen))

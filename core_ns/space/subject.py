@@ -41,6 +41,12 @@ class Box:
         """A cube along the frame's axes."""
         return Box(center, np.full(3, half_size), np.eye(3))
 
+    @staticmethod
+    def around(points: Array, share: float = 0.0) -> "Box":
+        """The box along the frame's axes that leaves this `share` of `points` [P, 3] beyond each face."""
+        low, high = np.quantile(points, [share, 1 - share], axis=0)
+        return Box((low + high) / 2, (high - low) / 2, np.eye(3))
+
     @property
     def reach(self) -> float:
         """Half of the longest side."""
@@ -60,9 +66,8 @@ class Box:
 
     def joined(self, other: "Box") -> "Box":
         """The box around two that follow the frame's axes."""
-        low = np.minimum(self.center - self.half_size, other.center - other.half_size)
-        high = np.maximum(self.center + self.half_size, other.center + other.half_size)
-        return Box((low + high) / 2, (high - low) / 2, self.axes)
+        corners = [box.center + sign * box.half_size for box in (self, other) for sign in (-1, 1)]
+        return Box.around(np.array(corners))
 
     def snapped_to(self, stated: "Box") -> "Box":
         """`stated` if this estimate roughly agrees with it, else this estimate."""

@@ -7,6 +7,7 @@ import torch
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from PIL import Image
 
+from benchmarks.camera_noise import BARF_NOISE, BLENDER_NOISE, TwistNoise
 from core_ns.cameras.lens import parse_lens
 from core_ns.capture.images import UNSURE_ALPHA
 from core_ns.capture.mattes import backdrop_alpha, cut_along_mask
@@ -122,6 +123,38 @@ def test_an_isolated_object_is_a_cut_out_in_a_box_that_holds_it(tmp_path, captur
     assert (alpha[photos[..., 3] == 0] == 255).mean() < 0.01
 
 
+@pytest.mark.parametrize(
+    ("framing", "form", "noise", "least_share"),
+    [
+        ("whole", "alpha", BLENDER_NOISE, 0.5),
+        ("whole", "white", BARF_NOISE, 0.5),
+        ("close-ups", "alpha", BLENDER_NOISE, 0.5),
+        # Turned on the spot, a camera's rays miss the subject by about its size.
+        ("whole", "masks", TwistNoise(0.15, in_camera_frame=True), 0.33),
+    ],
+)
+def test_perturbed_cameras_neither_hide_a_cut_out_nor_inflate_its_box(
+    tmp_path, captured, framing, form, noise, least_share
+):
+    photos, points = captured(tmp_path, framing)
+    save_as(tmp_path, photos, form)
+    with editing(tmp_path) as content:
+        for frame in content["frames"]:
+            frame["fl_x"] = frame["fl_y"] = content["fl_x"]
+        noise.perturb(content["frames"], np.random.default_rng(0))
+    outputs = parse(tmp_path, train_on_all=True)
+    assert CaptureDataset(outputs).is_cut_out
+    assert least_share < np.abs(in_model_frame(outputs, points)).max() <= 1
+
+
+def test_a_bottle_that_crosses_the_frame_is_no_picture_between_bars(tmp_path, captured):
+    captured(tmp_path, "low ring")
+    rows, columns = np.indices(SIZE[::-1])
+    bottle = np.abs(columns - 23.5) < np.where(rows < 16, 4, 12)
+    save(tmp_path, [np.uint8([40, 120, 60]) * bottle[..., None]] * 24)
+    assert CaptureDataset(parse(tmp_path)).is_cut_out
+
+
 def passers_by(count):
     """True where someone stands, from the bottom of the picture up to a head."""
     hidden, random = np.zeros((24, *SIZE[::-1]), dtype=bool), np.random.default_rng(1)
@@ -132,14 +165,17 @@ def passers_by(count):
 
 
 @pytest.mark.parametrize(
-    "hides", ["one passer-by", "a crowd", "the sky", "the sky and a passer-by", "a bonnet", "a rim"]
+    "hides", ["one passer-by", "a crowd", "the sky", "the sky and a passer-by", "a bonnet", "a rim", "a rim and one"]
 )
 def test_masks_that_hide_part_of_a_scene_leave_it_unknown(tmp_path, captured, hides):
     photos, _ = captured(tmp_path, "scenery")
     rows, columns = np.indices(SIZE[::-1])
-    hidden = passers_by({"one passer-by": 1, "a crowd": 5, "the sky and a passer-by": 1}.get(hides, 0))
+    hidden = passers_by(
+        {"one passer-by": 1, "a crowd": 5, "the sky and a passer-by": 1, "a rim and one": 1}.get(hides, 0)
+    )
     hidden |= (photos[..., 3] == 0) & ("sky" in hides)
-    hidden |= {"a bonnet": rows > 28, "a rim": np.hypot(rows - 19.5, columns - 23.5) > 22}.get(hides, False)
+    hidden |= (rows > 28) & (hides == "a bonnet")
+    hidden |= np.hypot(rows - 19.5, columns - 23.5) > {"a rim": 22, "a rim and one": 20}.get(hides, np.inf)
     save(tmp_path, photos[..., :3], ~hidden)
     outputs = parse(tmp_path, train_on_all=True)
     dataset = CaptureDataset(outputs)
