@@ -9,6 +9,7 @@ from types import FunctionType, ModuleType
 from typing import Any, get_type_hints
 
 import numpy as np
+import torch
 
 from core_ns.kernels import language
 
@@ -23,12 +24,19 @@ def argument_kinds(body: Callable[..., None]) -> list[Any]:
     return [hints[name] for name in list(inspect.signature(body).parameters)[1:]]
 
 
-def numba_types(body: Callable[..., None], types: Any) -> tuple[Any, ...]:
-    """The body's argument types, taken from a backend's `types` module."""
+def numba_types(body: Callable[..., None], types: Any, tensor_of: Callable[[Any], Any]) -> tuple[Any, ...]:
+    """The body's argument types, from a backend's `types` module and its type for a tensor of some element."""
     return tuple(
-        getattr(types, ELEMENT_TYPES[kind])[::1] if kind in ELEMENT_TYPES else getattr(types, SCALAR_TYPES[kind])
+        tensor_of(getattr(types, ELEMENT_TYPES[kind])) if kind in ELEMENT_TYPES else getattr(types, SCALAR_TYPES[kind])
         for kind in argument_kinds(body)
     )
+
+
+def as_numba_value(value: Any) -> Any:
+    """An argument as a body takes it on a CPU: a tensor as a flat array, and a float in single precision."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().numpy().reshape(-1)
+    return np.float32(value) if type(value) is float else value
 
 
 def _callees(function: Any) -> Iterator[tuple[str, Any]]:
@@ -55,6 +63,11 @@ def _constants(function: Any) -> Iterator[str]:
                 yield f"{name} = {value!r}"
             elif isinstance(value, type) and issubclass(value, tuple):
                 yield f"{name} has {getattr(value, '_fields', ())}"
+
+
+def calls(body: Callable[..., None], word: Any) -> bool:
+    """Whether the body, or a function that it calls, uses this word of the language."""
+    return word in _with_callees(body)
 
 
 def fingerprint(body: Callable[..., None]) -> str:
@@ -87,14 +100,14 @@ def with_globals(function: Any, name: str | None = None, **replacements: Any) ->
 class Binder:
     """Compiles kernel code for one backend, each function once."""
 
-    def __init__(self, jit: Callable[[Any], Any], width: int, primitives: dict[Any, Any]) -> None:
+    def __init__(self, jit: Callable[[Any], Any], primitives: dict[Any, Any], **constants: int) -> None:
         self._jit = jit
-        self._width = width
+        self._constants = constants
         self._bound = dict(primitives)
 
     def bind(self, function: Any) -> Any:
         """The backend's version of a body or of an `inline` function."""
         if function not in self._bound:
             callees = {name: self.bind(callee) for name, callee in _callees(function)}
-            self._bound[function] = self._jit(with_globals(function, WIDTH=self._width, **callees))
+            self._bound[function] = self._jit(with_globals(function, **self._constants, **callees))
         return self._bound[function]

@@ -8,6 +8,8 @@ from typing import Any
 
 from numba.core.caching import FunctionCache
 
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
 
 def compile_cached[Compiled](function: Any, compile: Callable[[bool], Compiled]) -> Compiled:
     """What `compile(cache=True)` gives, after any cached files of `function` that fail their checksum are deleted.
@@ -32,6 +34,21 @@ def compile_cached[Compiled](function: Any, compile: Callable[[bool], Compiled])
         if (after := _checksum(folder, pattern)) != before:
             seal.write_bytes(after)
     return compiled
+
+
+def cached_bytes(function: Any, compile: Callable[[], bytes]) -> bytes:
+    """What `compile` gives, kept under the name of `function` in Numba's folder, and made again if it is damaged."""
+    path = None
+    with contextlib.suppress(RuntimeError, OSError):  # no folder that Numba may write in, or no file yet
+        path = Path(FunctionCache(function).cache_path) / f"{function.__name__}.bin"
+        content, digest = (stored := path.read_bytes())[_DIGEST_BYTES:], stored[:_DIGEST_BYTES]
+        if hashlib.sha256(content).digest() == digest:
+            return content
+    content = compile()
+    if path is not None:
+        with contextlib.suppress(OSError):
+            path.write_bytes(hashlib.sha256(content).digest() + content)
+    return content
 
 
 def _checksum(folder: Path, pattern: str) -> bytes:

@@ -10,7 +10,7 @@ import torch
 from numba import prange
 
 from core_ns.kernels import simd
-from core_ns.kernels.binding import Binder, fingerprint, numba_types, with_globals
+from core_ns.kernels.binding import Binder, as_numba_value, fingerprint, numba_types, with_globals
 from core_ns.kernels.cache import compile_cached
 from core_ns.kernels.language import Work
 from core_ns.kernels.simd import as_pointers
@@ -18,7 +18,7 @@ from core_ns.kernels.simd import as_pointers
 # The flags that assume finite numbers stay off: bodies rely on comparisons to keep NaN out of indices.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "arcp", "nsz", "afn"}}
 _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
-_binder = Binder(numba.njit(forceinline=True, **_INTERNAL), simd.WIDTH, simd.PRIMITIVES)
+_binder = Binder(numba.njit(forceinline=True, **_INTERNAL), simd.PRIMITIVES, WIDTH=simd.WIDTH, THREADS=1)
 
 # Numba's fallback thread pool aborts the process when two threads enter it, as the viewer's and the trainer's can.
 _pool_lock = threading.Lock()
@@ -56,7 +56,8 @@ class CpuKernel:
         name = fingerprint(body)
         part = numba.njit(**_INTERNAL)(with_globals(_run_part, f"part_{name}", _body=_binder.bind(body)))
         run = with_globals(_run, name, _part=part)
-        signature = (numba.int64,) * 3 + (numba.types.StarArgTuple.from_types(numba_types(body, numba.types)),)
+        arguments = numba_types(body, numba.types, lambda element: element[::1])
+        signature = (numba.int64,) * 3 + (numba.types.StarArgTuple.from_types(arguments),)
         self._run = compile_cached(
             run, lambda cache: numba.njit([signature], parallel=True, nogil=True, cache=cache, **_OPTIONS)(run)
         )
@@ -64,7 +65,7 @@ class CpuKernel:
 
     def __call__(self, items: int, arguments: Sequence[Any]) -> None:
         parts = torch.get_num_threads()
-        flat = tuple(value.numpy() if isinstance(value, torch.Tensor) else value for value in arguments)
+        flat = tuple(map(as_numba_value, arguments))
         with _pool_lock:
             numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
             self._entry(parts, items, self._grain, flat)

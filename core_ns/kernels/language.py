@@ -19,6 +19,9 @@ import numpy as np
 WIDTH = 1
 """Channels handled together. Each backend sets its own."""
 
+THREADS = 1
+"""Threads that share an item, and may share out its scalar work by `work.lane`: 1 on a CPU, and `WIDTH` on CUDA."""
+
 Lanes = float
 """One value in each lane. It supports + - * / with other lanes and with scalars."""
 
@@ -93,7 +96,7 @@ def add_total(array: Floats, index: int, value: Lanes) -> None:
 
 @inline
 def total(value: Lanes) -> float:
-    """The sum of the lanes. Only for kernels that give an item one CUDA thread."""
+    """The sum of the lanes. On CUDA every thread that shares the item must call it."""
     return value
 
 

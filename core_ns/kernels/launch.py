@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Container, Iterator
 from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
 
 from core_ns.kernels.binding import ELEMENT_TYPES, argument_kinds
@@ -15,6 +14,7 @@ from core_ns.kernels.language import Floats, Work
 Backend = Literal["cpu", "cuda", "torch"]
 
 _CUDA_LANES = 16
+_DTYPES = {kind: getattr(torch, name) for kind, name in ELEMENT_TYPES.items()}
 _forced_backend: Backend | None = None
 _compile_failure: str | None = None
 
@@ -41,15 +41,15 @@ class Kernel:
 
                 self._compiled[backend] = CpuKernel(self.body, self._grain)
             else:
-                from core_ns.kernels.cuda import CudaKernel
+                from core_ns.kernels.cuda import cuda_kernel
 
-                self._compiled[backend] = CudaKernel(self.body, self.cuda_threads)
+                self._compiled[backend] = cuda_kernel(self.body, self.cuda_threads)
         return self._compiled[backend]
 
     def __call__(self, items: int, *arguments: Any) -> None:
         if items:
             device = next(value.device for value in arguments if isinstance(value, torch.Tensor))
-            checked = [_check(value, kind) for value, kind in zip(arguments, self._kinds, strict=True)]
+            checked = [_check(value, kind, device) for value, kind in zip(arguments, self._kinds, strict=True)]
             # The viewer interrupts a render by raising from a tracer, even on a line that would release a lock.
             tracer = sys.gettrace()
             sys.settrace(None)
@@ -59,20 +59,21 @@ class Kernel:
                 sys.settrace(tracer)
 
 
-def _check(value: Any, kind: Any) -> Any:
+def _check(value: Any, kind: Any, device: torch.device) -> Any:
     if kind not in ELEMENT_TYPES:
-        return np.float32(value) if kind is float else kind(value)
-    # Bodies read raw memory, so a tensor of another type or order would be misread without any error.
-    if value.dtype != getattr(torch, ELEMENT_TYPES[kind]) or not value.is_contiguous():
-        raise TypeError(f"a kernel needs a contiguous {ELEMENT_TYPES[kind]} tensor, not this {value.dtype} one")
-    return value.detach().view(-1)
+        return kind(value)
+    # Bodies read raw memory, so a tensor of another type, order or device would be misread without any error.
+    if value.dtype != _DTYPES[kind] or not value.is_contiguous() or value.device != device:
+        wanted, given = f"{ELEMENT_TYPES[kind]} tensor on {device}", f"{value.dtype} one on {value.device}"
+        raise TypeError(f"a kernel needs a contiguous {wanted}, not this {given}")
+    return value
 
 
 def kernel(*, lanes: bool = False, grain: int = 64, cpu_only: bool = False) -> Callable[[Callable[..., None]], Kernel]:
     """Makes a kernel from a body whose arguments are annotated with the types of `core_ns.kernels.language`.
 
     Args:
-        lanes: Whether several CUDA threads share an item. Otherwise it has one, and `total` may be used.
+        lanes: Whether several CUDA threads share an item. Otherwise it has one.
         grain: CPU threads take turns of this many items. With 0 every thread sees every item, and writes only what
             it owns, which is how a scatter avoids races.
         cpu_only: The op runs its PyTorch definition on CUDA, where a library does the job better.
@@ -88,10 +89,10 @@ def _probe(work: Work, flag: Floats) -> None:
 def _cuda_failure() -> str | None:
     """Why CUDA kernels cannot run here, or None if they can."""
     try:
-        from core_ns.kernels.cuda import CudaKernel
+        from core_ns.kernels.cuda import cuda_kernel
 
         flag = torch.zeros(1, device="cuda")
-        CudaKernel(_probe, 1)(1, [flag])
+        cuda_kernel(_probe, 1)(1, [flag])
         return None if flag.item() else "a test kernel did not run"
     except Exception as error:  # numba-cuda reports a missing or mismatched toolkit with many kinds of exception
         return _first_line(error)

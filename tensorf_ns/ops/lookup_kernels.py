@@ -131,20 +131,20 @@ def prefetch_planes(factors: Floats, layout: Ints, point: Vector) -> None:
 
 
 @inline
-def sum_at(factors: Floats, layout: Ints, point: Vector) -> float:
+def sum_at(factors: Floats, layout: Ints, point: Vector, lane: int) -> float:
     """The sum of all components at a point."""
     voxel, result = locate(layout, point), broadcast(0.0)
     for term in range(3):
         if term < layout[TERMS]:
             site = _site(layout, voxel, term)
-            for channel in range(0, site.rank, WIDTH):
+            for channel in range(lane, site.rank, WIDTH):
                 result += _read(factors, site, channel)[0]
     return total(result)
 
 
-@kernel()
+@kernel(lanes=True)
 def gather_sums(work: Work, factors: Floats, layout: Ints, points: Floats, sums: Floats) -> None:
-    sums[work.item] = sum_at(factors, layout, read_vector(points, work.item))
+    sums[work.item] = sum_at(factors, layout, read_vector(points, work.item), work.lane)
 
 
 @kernel(lanes=True, grain=256)

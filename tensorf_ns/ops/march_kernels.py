@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from core_ns.kernels.language import Bytes, Floats, Ints, Work, f32, inline, round_down
+from core_ns.kernels.language import THREADS, Bytes, Floats, Ints, Work, f32, inline, round_down
 from core_ns.kernels.launch import kernel
 from tensorf_ns.ops.lookup_kernels import Vector, read_vector, sum_at
 from tensorf_ns.ops.space import BACKDROP, CONTRACT, FAR, KIND, LOWER, NDC, SHELL, UPPER
@@ -160,8 +160,9 @@ def _trace(
     features: Floats,
     first: int,
     room: int,
+    lane: int,
 ) -> int:
-    """Counts a ray's samples, and writes as many as there is room for."""
+    """Counts a ray's samples, and writes as many as there is room for. Threads that share the ray write in turns."""
     distance, far = _clip(space, ray, span[0], span[1])
     meets_backdrop = space[BACKDROP] > 0.0 and span[1] >= FAR and distance < far
     distance = _distance_after(_run_from(space, layout, rule, ray, distance), span[2])
@@ -188,9 +189,11 @@ def _trace(
                 steps = max(steps, round_down(leave)) + 1.0
                 continue
             (x, y, z), (dx, dy, dz) = run.start, run.step
-            feature = sum_at(factors, layout, ((x + steps * dx) * nx, (y + steps * dy) * ny, (z + steps * dz) * nz))
+            feature = sum_at(
+                factors, layout, ((x + steps * dx) * nx, (y + steps * dy) * ny, (z + steps * dz) * nz), lane
+            )
             if feature > rule[LEAST_FEATURE]:
-                if count < room:
+                if count < room and count % THREADS == lane:
                     distances[first + count], features[first + count] = _distance_after(run, steps), feature
                 count += 1
                 shifted = feature + rule[SHIFT]
@@ -198,13 +201,13 @@ def _trace(
             steps += 1.0
         distance = _distance_after(run, steps)
     if meets_backdrop and depth < OPAQUE_DEPTH:
-        if count < room:
+        if count < room and count % THREADS == lane:
             distances[first + count], features[first + count] = far, BACKDROP_FEATURE
         count += 1
     return count
 
 
-@kernel(grain=32)
+@kernel(lanes=True, grain=32)
 def trace(
     work: Work,
     factors: Floats,
@@ -220,12 +223,13 @@ def trace(
     counts: Ints,
 ) -> None:
     ray, span = canonical_ray(space, origins, directions, work.item), read_vector(spans, work.item)
+    first = work.item * SLOTS
     counts[work.item] = _trace(
-        factors, layout, distance_grid, space, rule, ray, span, slot_distances, slot_features, work.item * SLOTS, SLOTS
+        factors, layout, distance_grid, space, rule, ray, span, slot_distances, slot_features, first, SLOTS, work.lane
     )
 
 
-@kernel(grain=32)
+@kernel(lanes=True, grain=32)
 def pack(
     work: Work,
     factors: Floats,
@@ -246,13 +250,13 @@ def pack(
 ) -> None:
     ray, span = canonical_ray(space, origins, directions, work.item), read_vector(spans, work.item)
     first, count = starts[work.item], starts[work.item + 1] - starts[work.item]
-    for slot in range(count):
+    for slot in range(work.lane, count, THREADS):
         # Past the slots these are stand-ins, in case the second march rounds differently and ends a sample early.
         source = work.item * SLOTS + min(slot, SLOTS - 1)
         distances[first + slot] = slot_distances[source]
         features[first + slot] = slot_features[source] if slot < SLOTS else rule[LEAST_FEATURE]
     if count > SLOTS:
-        _trace(factors, layout, distance_grid, space, rule, ray, span, distances, features, first, count)
-    for sample in range(first, first + count):
+        _trace(factors, layout, distance_grid, space, rule, ray, span, distances, features, first, count, work.lane)
+    for sample in range(first + work.lane, first + count, THREADS):
         points[3 * sample], points[3 * sample + 1], points[3 * sample + 2] = warp(space, ray, distances[sample])[0]
         rays[sample] = work.item

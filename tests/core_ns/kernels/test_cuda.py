@@ -22,13 +22,13 @@ KERNELS = [kernel for kernel in launch.Kernel.every if not kernel.cpu_only]
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.body.__name__)
-def test_compiles_to_ptx_without_float64(kernel):
-    from core_ns.kernels.cuda import compile_ptx
+def test_links_to_a_cubin_without_float64(kernel):
+    from core_ns.kernels.cuda import compile_ptx, link_cubin
 
     gpu = SimpleNamespace(compute_capability=(9, 0))
     with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=gpu):
         ptx = compile_ptx(kernel.body, kernel.cuda_threads, gpu.compute_capability)
-    assert ".entry" in ptx
+    assert link_cubin(ptx, gpu.compute_capability).startswith(b"\x7fELF")
     # CUDA's own sine reduces angles above 1e5 with one float64 product, by pi / 2^65. No angle of ours gets there.
     ptx = re.sub(r"cvt\.rn\.f64\.s64.*\s+mul\.f64.*0d3BF921FB54442D19;\s+cvt\.rn\.f32\.f64", "", ptx)
     assert not re.findall(r"\w\.f64.*", ptx)
