@@ -176,6 +176,33 @@ class Sweep:
     flags: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class TrainingOn:
+    """A short run, and then --load-dir up to the steps of a case that was trained at once."""
+
+    beside: str
+    first_steps: int
+    steps: int
+    margin: float
+
+
+@dataclass(frozen=True)
+class Opening:
+    """fastfields.load of a trained case, up to a first picture of 200x200. Imports are left out."""
+
+    trained: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class OpeningMany:
+    """`Opening` for brief runs on some and on all of a capture's images, and the size of their checkpoints' views."""
+
+    scene: str
+    views: tuple[int, ...]
+    added_seconds: float
+
+
 Case = (
     Training
     | Refinement
@@ -190,6 +217,9 @@ Case = (
     | ImportCost
     | Start
     | Sweep
+    | TrainingOn
+    | Opening
+    | OpeningMany
 )
 
 _SHORT = 2200
@@ -259,6 +289,9 @@ CASES: dict[str, Case] = {
     "demo-mesh": Export("demo", "mesh", targets={"voxels": 1}),
     **{f"demo-{command}": Export("demo", command) for command in ("tsdf", "poisson", "marching-cubes")},
     "render": Rendering("lego", seconds_per_frame=1),
+    "lego-on": TrainingOn("lego", first_steps=2000, steps=8000, margin=0.3),
+    "open": Opening("lego", seconds=2),
+    "open-many": OpeningMany("1000-images", views=(50, 300, 1000), added_seconds=1),
     "import": ImportCost(seconds=0.3),
     "scaling": Scaling("lego", copies=10, steps=400),
     "start": Start("lego", "tensorf-vm", 15),

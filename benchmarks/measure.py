@@ -18,6 +18,8 @@ from benchmarks.cases import (
     Case,
     Export,
     ImportCost,
+    Opening,
+    OpeningMany,
     Peer,
     Planes,
     Preconditioning,
@@ -28,11 +30,13 @@ from benchmarks.cases import (
     StepCost,
     Sweep,
     Training,
+    TrainingOn,
     WebPage,
 )
 from benchmarks.commands import STEP_TIME, Figures, as_targets, evaluate, probe, registering, train
 from benchmarks.exports import run_export
 from benchmarks.process import CannotMeasure, last_number, run_measured, tool
+from benchmarks.saved_runs import open_many, train_on
 from benchmarks.sweep import run_sweep, time_start
 
 CALIBRATION_STEPS = 7
@@ -89,6 +93,15 @@ class Bench:
                 targets = {"first_step_seconds": case.seconds, "compile_seconds": case.compile_seconds}
                 budgets = {name: seconds and self._budget(seconds) for name, seconds in targets.items()}
                 return time_start(case.method, self.data / case.scene, folder) | as_targets(budgets)
+            case TrainingOn():
+                figures = train_on(case, self._scene(_training_case(case.beside).scene), folder)
+                at_once = self.results.get(case.beside, {}).get("psnr")
+                return figures | {"psnr_target": at_once and at_once - case.margin}
+            case Opening():
+                figures = probe(folder, "opening", "--run", self._run_of(case.trained))[0]
+                return figures | {"seconds_target": self._budget(case.seconds)}
+            case OpeningMany():
+                return open_many(case, self._scene(case.scene), folder)
             case Sweep():
                 self._warm_up(case.method, capture := self._scene(case.scene), folder)
                 return run_sweep(case, capture, folder)
