@@ -13,6 +13,7 @@ OP_TESTS = (
     "tests/tensorf_ns/ops",
     "tests/mpi_ns/test_ops.py",
     "tests/core_ns/training/test_sparse_adam.py",
+    "tests/core_ns/data/test_drawing.py",
     "tests/core_ns/export/test_fusion.py",
     "tests/core_ns/cameras/test_rays.py",
 )

@@ -106,8 +106,8 @@ class Batches:
         The rays' metadata holds the indices too, from which a camera optimizer makes them anew. Where alpha
         was found from a flat backdrop, `is_unsure` [R, 1] marks the pixels that may show the backdrop after all.
         """
-        pixels, tiles, probabilities = self.sampler.draw()
-        colours = self._images[pixels].to(self._device) / 255
+        pixels, tiles, places, probabilities = self.sampler.draw()
+        colours = self._images.pixels.index_select(0, places).to(self._device) / 255
         pixels = pixels.to(self._device)
         rays = self._make_rays(pixels)
         rays.metadata["indices"] = pixels

@@ -23,6 +23,7 @@ class AdamConfig(OptimizerConfig):
     """Added to the root of the second moment."""
     betas: tuple[float, float] = (0.9, 0.99)
     """How slowly the two moments forget."""
+    fused: tyro.conf.Suppress[bool] = True
 
 
 @dataclass

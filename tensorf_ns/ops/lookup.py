@@ -1,5 +1,6 @@
 """Reads a factored grid at points of the unit cube."""
 
+import functools
 from typing import Any
 
 import torch
@@ -75,6 +76,11 @@ def _grads(factors: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor
     return grads
 
 
+@functools.lru_cache(maxsize=4)
+def _band_owners(rows: int, parts: int, device: torch.device) -> Tensor:
+    return torch.arange(rows // kernels.ROWS_PER_BAND + 1, device=device) % parts
+
+
 def _scatter(
     factors: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor, summed: bool, gradient: Tensor
 ) -> None:
@@ -82,7 +88,7 @@ def _scatter(
     lines = gradient[: layout.starts[3]]
     own_lines = lines if parts == 1 else lines.new_zeros(parts, *lines.shape)
     if layout.decomposition == "vm":
-        owners = torch.arange(max(layout.size) // kernels.ROWS_PER_BAND + 1, device=factors.device) % parts
+        owners = _band_owners(max(layout.size), parts, factors.device)
         kernels.scatter_planes(count, factors, described, points, count, upstream, summed, owners, gradient, own_lines)
     else:
         kernels.scatter_lines(count, factors, described, points, upstream, summed, own_lines)

@@ -15,15 +15,15 @@ def hits(sampler, batches):
     """How often each pixel is drawn, with every draw divided by its probabilities."""
     counts = torch.zeros(2, 30, 21)
     for _ in range(batches):
-        pixels, _, probabilities = sampler.draw()
+        pixels, _, _, probabilities = sampler.draw()
         counts.index_put_(pixels.unbind(1), 1 / probabilities, accumulate=True)
     return counts
 
 
 def test_images_of_mixed_sizes_give_back_their_pixels():
     images = [np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8) for size in SIZES.tolist()]
-    pixels = [[0, 12, 20], [1, 0, 0], [1, 29, 8], [0, 1, 0]]
-    assert store_of(images)[torch.tensor(pixels)].tolist() == [images[i][y, x].tolist() for i, y, x in pixels]
+    pixels, _, places, _ = ErrorSampler(SIZES, None, 500).draw()
+    assert store_of(images).pixels[places].tolist() == [images[i][y, x].tolist() for i, y, x in pixels.tolist()]
 
 
 def test_every_unmasked_pixel_is_drawn_evenly_and_no_other():
@@ -41,7 +41,7 @@ def test_draws_follow_the_error_and_their_probabilities_say_by_how_much():
     torch.manual_seed(0)
     sampler = ErrorSampler(SIZES, None, 5000)
     for _ in range(32):
-        pixels, tiles, _ = sampler.draw()
+        pixels, tiles, *_ = sampler.draw()
         sampler.report(tiles, torch.where(pixels[:, 0] == 0, 1e-2, 1e-4))
     assert (sampler.draw()[0][:, 0] == 0).float().mean() > 0.8
     counts = hits(sampler, 20)
