@@ -20,7 +20,7 @@ _TILES_PER_STEP = 16_384  # rebuilds are so seldom that a step pays for this man
 _LEAST_PROBABILITY = 0.1  # as a share of the mean, so that no tile is forgotten
 _MEMORY = 0.8  # the share of a tile's error that outlasts one more draw
 _UNSEEN = -1.0
-_WEIGHT_UNIT = 2**16  # weights are summed as integers, since float32 cannot tell a million tiles apart
+_WEIGHT_UNIT = 2**26  # weights are summed as integers, since float32 cannot tell a million tiles apart
 
 
 def _starts(counts: Tensor) -> Tensor:

@@ -29,10 +29,10 @@ def thumbnail_of(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return np.array(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB"))
 
 
-def look_alike(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> bool:
-    """Whether two thumbnails show the same photo."""
-    size = _COMPARED_SIDE, _COMPARED_SIDE
-    a, b = (np.asarray(Image.fromarray(each).resize(size, Image.Resampling.BOX)) / 255 for each in (first, second))
+def look_alike(fresh: NDArray[np.uint8], stored: NDArray[np.uint8]) -> bool:
+    """Whether a new thumbnail shows the same photo as a stored one."""
+    pair = Image.open(io.BytesIO(encode_thumbnail(fresh))), Image.fromarray(stored)  # so that JPEG has marked both
+    a, b = (np.asarray(each.resize((_COMPARED_SIDE,) * 2, Image.Resampling.BOX)) / 255 for each in pair)
     return bool(np.abs(a - b).mean() <= _COLOUR_TOLERANCE)
 
 
