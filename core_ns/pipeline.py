@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from nerfstudio.cameras.cameras import Cameras
@@ -54,6 +54,10 @@ class FastPipeline(VanillaPipeline):
             self.device, {"core_ns", *(each.__module__.partition(".")[0] for each in type(self.model).mro())}, say
         )
         adapt_command(self)
+
+    def train(self, mode: bool = True) -> Self:
+        """The stock loop asks before every step, and walking all modules would be a tenth of a step on a GPU."""
+        return self if self.training == self.model.training == mode else super().train(mode)
 
     def start(self) -> None:
         """Prepares a new run from the capture. A resumed or finished one has all that in its checkpoint."""

@@ -221,7 +221,8 @@ class FastTrainer(Trainer):
                 self.viewer.close()
 
     def train_iteration(self, step: int) -> TRAIN_INTERATION_OUTPUT:
-        loss, loss_dict, metrics_dict = super().train_iteration(step)
+        with torch.autograd.set_multithreading_enabled(False):  # handing a GPU's backward pass to a thread takes time
+            loss, loss_dict, metrics_dict = super().train_iteration(step)
         # The stock loop holds these through the next step. A graph kept alive so would remember the old shape of
         # a parameter that is resized in place.
         loss = loss.detach()
@@ -244,10 +245,9 @@ class FastTrainer(Trainer):
     def _seed_step(self, step: int) -> None:
         """Make a step's random numbers independent of where the run was started."""
         seed = zlib.crc32(f"{self.config.machine.seed} {ranks.rank()} {step}".encode())
-        if self.device == "cpu":
-            torch.default_generator.manual_seed(seed)  # torch.manual_seed also queues a call for every absent device
-        else:
-            torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed also queues a call for every absent device
+        if self.device != "cpu":
+            torch.cuda.manual_seed(seed)
 
     def _complete_step(self, step: int) -> None:
         self._steps_done = step + 1

@@ -90,8 +90,8 @@ class TensoRFModelConfig(ModelConfig):
     """The first beta of the factors' Adam. A texel is touched so seldom that much momentum would be stale."""
     lpips: bool = False
     """Also report LPIPS-VGG. Its weights are downloaded on first use."""
-    eval_num_rays_per_chunk: int = within(16384, 1, 2**24)
-    """Rays rendered at once."""
+    eval_num_rays_per_chunk: int | None = within(None, 1, 2**24)  # type: ignore[assignment]
+    """Rays rendered at once. By default 16,384 on a CPU, and on a GPU as many as its memory allows."""
 
     sdf_field: ClassVar[bool] = True
     """`ns-export marching-cubes` asks for this name before it calls the field's `forward_geonetwork`."""
@@ -121,8 +121,8 @@ class TensoRFPipelineConfig(FastPipelineConfig):
     _target: Target = Deferred("tensorf_ns.pipeline:TensoRFPipeline")
     datamanager: FastDataManagerConfig = field(default_factory=FastDataManagerConfig)
     model: TensoRFModelConfig = field(default_factory=TensoRFModelConfig)
-    samples_per_batch: int = within(32768, 256, 2**24)
-    """The number of rays adapts so that a step shades about this many samples."""
+    samples_per_batch: int | None = within(None, 256, 2**24)
+    """The number of rays adapts so that a step shades about this many samples. By default it suits the device."""
 
 
 @dataclass

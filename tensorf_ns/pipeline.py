@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -18,6 +19,7 @@ from tensorf_ns.config import TensoRFPipelineConfig
 from tensorf_ns.field.placement import space_for
 from tensorf_ns.model import TensoRFModel
 from tensorf_ns.optimizer import TableAdam
+from tensorf_ns.sizes import samples_per_batch
 from tensorf_ns.training.growth import Growth, first_resolution, require_matter
 from tensorf_ns.training.shrinking import content_bounds
 
@@ -31,6 +33,10 @@ class TensoRFPipeline(FastPipeline):
     config: TensoRFPipelineConfig
     datamanager: FastDataManager
     model: TensoRFModel
+
+    @cached_property
+    def _samples_per_batch(self) -> int:
+        return self.config.samples_per_batch or samples_per_batch(self.device)
 
     def start(self) -> None:
         model, config = self.model, self.config.model
@@ -102,7 +108,7 @@ class TensoRFPipeline(FastPipeline):
         sampler = self.datamanager.train_batches().sampler
         sampler.report(batch["tiles"], outputs["squared_errors"].detach())
 
-        target = self.config.samples_per_batch
+        target = self._samples_per_batch
         load = max(outputs["num_shaded"], outputs["num_samples"] / _SAMPLES_PER_SHADED, 1) / target
         sampler.num_rays_per_batch = min(max(round(sampler.num_rays_per_batch / max(load, 0.8)), _LEAST_RAYS), target)
         metrics["samples_per_ray"] = torch.tensor(outputs["num_samples"] / len(rays))
