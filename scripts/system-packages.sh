@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs the system packages that nerfstudio's commands need, or names them where it may not install.
+# OpenCV loads GL, and the GLib that ffmpeg brings.
 # ns-export loads libusb, OpenMP and GL through open3d and pymeshlab; ns-render calls ffmpeg.
 set -euo pipefail
 

@@ -16,7 +16,7 @@ if [[ $route == wheel ]]; then
     env/bin/pip wheel --no-deps "$source"
     source=$(echo fastfields-*.whl)
 fi
-env/bin/pip install "$source" pytest playwright
+env/bin/pip install "$source" pytest playwright tifffile
 if env/bin/pip freeze | grep -vxFf - before.txt; then
     echo "Installing fastfields replaced the packages above." >&2
     exit 1

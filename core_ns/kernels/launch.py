@@ -161,6 +161,11 @@ def describe_backend(device: torch.device) -> str:
         return "Numba CPU kernels"
     if backend == "cuda":
         return "Numba CUDA kernels"
-    major = (torch.version.cuda or "12").split(".")[0]
     cause = _compile_failure or _cuda_failure()
-    return f"plain PyTorch, which is slow ({cause}); for the fast path: pip install 'numba-cuda[cu{major}]'"
+    return f"plain PyTorch, which is slow ({cause}); for the fast path: {install_advice(torch.version.cuda or '13.0')}"
+
+
+def install_advice(cuda_version: str) -> str:
+    """Adds numba-cuda to a PyTorch built for this CUDA, whose linker cannot read a newer compiler's code."""
+    major = cuda_version.partition(".")[0]
+    return f'pip install "numba-cuda[cu{major}]" "cuda-toolkit=={cuda_version}.*"'

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks.process import tool
+from tests.seed import SEED
 
 T = TypeVar("T")
 
@@ -52,6 +53,8 @@ class Command:
 def started(folder: Path, name: str, *arguments: object) -> Iterator[Command]:
     """Start a command in `folder`, without pymeshlab, and kill it if it outlives the block."""
     log = folder / f"{name}.log"
+    if name == "ns-train" and arguments[1:]:
+        arguments = arguments[0], "--machine.seed", SEED, *arguments[1:]
     with log.open("wb") as output:
         process = subprocess.Popen(
             [tool(name), *map(str, arguments)],

@@ -9,7 +9,7 @@ from PIL import Image
 
 from core_ns.demo.generate import write_demo_capture
 from core_ns.errors import UserError
-from tests.commands.plan import PLAN, SIDE, STEPS
+from tests.commands.plan import PLAN, SIDE, SMALL_MODEL, STEPS
 from tests.commands.processes import started
 from tests.runs import at_step, evaluate, file_size_limit, last_checkpoint, load, model_tensors, run_folder, train
 
@@ -50,6 +50,21 @@ def test_a_run_resumed_before_a_resize_on_a_moved_capture_ends_the_same(capture,
     moved = shutil.copytree(capture, tmp_path / "moved")
     resumed = train("tensorf-vm", tmp_path / "outputs", "--load-dir", killed, "--load-step", 20, "--data", moved)
     torch.testing.assert_close(model_tensors(resumed), model_tensors(trained), rtol=0, atol=0)
+
+
+def test_a_finished_run_trains_on_to_the_score_of_one_that_was_longer_at_once(capture, trained, tmp_path):
+    short = train("tensorf-vm", tmp_path / "short", "--data", capture, "--max-num-iterations", STEPS // 3, *SMALL_MODEL)
+    longer = train("tensorf-vm", tmp_path / "longer", "--load-dir", short, "--max-num-iterations", STEPS)
+    assert evaluate(short)["psnr"] + 1 < evaluate(longer)["psnr"] > evaluate(trained)["psnr"] - 0.5
+
+
+def test_planes_train_on_at_their_full_size(facing_capture, tmp_path):
+    short = train("mpi-fast", tmp_path / "short", "--data", facing_capture, "--max-num-iterations", 12)
+    shapes = set()
+    with at_step(None, lambda trainer: shapes.add(trainer.pipeline.model.field.planes.alpha.shape)):
+        longer = train("mpi-fast", tmp_path / "longer", "--load-dir", short, "--max-num-iterations", 60)
+    assert len(shapes) == 1
+    assert evaluate(longer)["psnr"] > evaluate(short)["psnr"] + 0.5
 
 
 def test_sigterm_saves_the_last_step(capture, trained, tmp_path):

@@ -48,7 +48,10 @@ def test_ops_match_their_definitions_under_the_simulator():
 def test_a_gpu_without_numba_cuda_runs_the_definitions_and_is_told_the_fast_path():
     with mock.patch.object(launch, "_cuda_failure", return_value="no toolkit"):
         assert launch.backend_for(torch.device("cuda")) == "torch"
-        assert re.search(r"no toolkit.*pip install 'numba-cuda\[cu\d+]'", launch.describe_backend(torch.device("cuda")))
+        assert re.search(
+            r'no toolkit.*pip install "numba-cuda\[cu(\d+)]" "cuda-toolkit==\1\.',
+            launch.describe_backend(torch.device("cuda")),
+        )
 
 
 def test_a_kernel_that_fails_to_compile_for_the_gpu_leaves_the_definitions(capsys):
