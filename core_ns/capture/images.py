@@ -5,10 +5,11 @@ orientation are ignored, but a TIFF is turned.
 """
 
 import mmap
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +26,16 @@ Picture = Literal["stored", "displayed"]
 """A photo's pixels as they lie in the file, or turned as its EXIF orientation says."""
 
 END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+TIFF_SUFFIXES = (".tif", ".tiff")
 NUM_ALPHA_PROBES = 8
 UNSURE_ALPHA = 254
 """Marks a pixel that may show a flat backdrop or the subject. Its colour is right in front of that backdrop only."""
 QUARTER_TURNS = {3: 2, 4: 2, 5: 1, 6: 1, 7: 3, 8: 3}
 """The clockwise turns that bring the top of the displayed picture to the top, by EXIF orientation."""
 
+_LARGE_PIXELS = 50_000_000
+_LARGE_DECODES = threading.BoundedSemaphore(2)
+"""A photo of 200 megapixels takes 2 GB to decode, which every core at once could not afford."""
 _TURNED_BY_DECODER = ("TIFF", "FLOAT TIFF", "HEIF")
 _TO_DISPLAYED = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -58,6 +63,10 @@ def open_image(path: Path) -> Iterator[Image.Image]:
                 yield image
         except (Image.DecompressionBombError, RuntimeError) as error:  # the latter from the AVIF and HEIF decoders
             raise ValueError(error) from None
+
+
+def _turn_to_decode(image: Image.Image) -> AbstractContextManager[Any]:
+    return _LARGE_DECODES if image.width * image.height > _LARGE_PIXELS else nullcontext()
 
 
 def _orientation(image: Image.Image) -> int:
@@ -152,20 +161,27 @@ def read_pixels(
         size = _oriented_size(size, code)
         # JPEG decodes several times faster at a half, a quarter or an eighth of its size.
         draft = image.draft(None, size)
-        if image.mode.startswith("I"):
-            # Pillow would clip 16-bit grey, not scale it.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        elif image.mode == "F" and picture:
-            image = Image.fromarray(float_levels(np.asarray(image)))
-        elif image.mode == "CMYK" and profile:
-            image, profile = to_srgb(image, profile), None
-        if image.has_transparency_data and mode != "RGBA":
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        if image.mode != mode:
-            image = image.convert(mode)
-        # As sharp as the box filter, which would shift pixels where the ratio is not whole.
-        image = image.resize(size, Image.Resampling.HAMMING, box=draft[1] if draft else None)
-        return np.array(_oriented(to_srgb(image, profile) if profile else image, code))
+        with _turn_to_decode(image):
+            # As sharp as the box filter, which would shift pixels where the ratio is not whole.
+            reduced = _in_mode(image, mode, picture, profile).resize(
+                size, Image.Resampling.HAMMING, box=draft[1] if draft else None
+            )
+        is_converted = not profile or image.mode == "CMYK"
+        return np.array(_oriented(reduced if is_converted else to_srgb(reduced, profile), code))
+
+
+def _in_mode(image: Image.Image, mode: str, picture: Picture | None, profile: bytes | None) -> Image.Image:
+    """Only CMYK has its `profile` applied here. For the others that is quicker once they are reduced."""
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey, not scale it.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "F" and picture:
+        image = Image.fromarray(float_levels(np.asarray(image)))
+    elif image.mode == "CMYK" and profile:
+        image = to_srgb(image, profile)
+    if image.has_transparency_data and mode != "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
 
 
 def read_photo(path: Path, long_side: int | None = None, mode: str = "RGB") -> NDArray[np.uint8]:
@@ -182,38 +198,58 @@ def size_within(size: Size, long_side: int) -> Size:
 
 
 def read_mask(
-    path: Path, size: Size, photo: Path | None = None, picture: Picture | None = None, is_inverted: bool = False
+    path: Path,
+    size: Size,
+    photo: Path | None = None,
+    picture: Picture | None = None,
+    is_inverted: bool = False,
+    fits_other: bool = False,
 ) -> NDArray[np.bool_]:
-    """True where the mask of a `photo` is neither black nor transparent, or where it is if `is_inverted`."""
-    with _open_mask(path, size, photo, picture) as (image, is_lossy):
-        levels = image if image.mode.startswith("I") else np.asarray(image.convert("RGBA").convert("LA")).min(axis=-1)
+    """True where the mask of a `photo` is neither black nor transparent, or where it is if `is_inverted`.
+
+    `fits_other` says that it was drawn on the other picture than `picture`, where its shape does not tell.
+    """
+    with _open_mask(path, size, photo, picture, fits_other) as (image, is_lossy):
+        levels, alpha = _levels_and_alpha(image)
         # Lossy formats leave grey ripples in black areas.
-        kept = (np.asarray(levels) > (127 if is_lossy else 0)) != is_inverted
-    # A reduced pixel that mixes in anything masked is masked too.
-    return _reduced_mask(kept, size) == 255
+        kept = (levels if alpha is None else np.minimum(levels, alpha)) > (127 if is_lossy else 0)
+        # A reduced pixel that mixes in anything masked is masked too.
+        return _reduced_mask(~kept if is_inverted else kept, size) == 255
 
 
-def read_subject_mask(path: Path, size: Size, photo: Path, picture: Picture | None) -> NDArray[np.uint8]:
+def read_subject_mask(
+    path: Path, size: Size, photo: Path, picture: Picture | None, fits_other: bool = False
+) -> NDArray[np.uint8]:
     """The share of each pixel that a mask keeps, up to 255. A soft mask ends at half its height, not in its haze."""
-    with _open_mask(path, size, photo, picture) as (image, is_lossy):
-        levels = np.asarray(image if image.mode.startswith("I") else image.convert("L"))
-        if image.has_transparency_data and (alpha := np.asarray(image.convert("RGBA").getchannel("A"))).min() < 255:
-            levels = alpha
-    # A low peak is a label's number or colour.
-    return _reduced_mask(levels > (levels.max() // 2 if is_lossy or levels.max() >= 250 else 0), size)
+    with _open_mask(path, size, photo, picture, fits_other) as (image, is_lossy):
+        levels, alpha = _levels_and_alpha(image)
+        levels = alpha if alpha is not None and alpha.min() < 255 else levels
+        # A low peak is a label's number or colour.
+        peak = levels.max()
+        return _reduced_mask(levels > (peak // 2 if is_lossy or peak >= 250 else 0), size)
+
+
+def _levels_and_alpha(image: Image.Image) -> tuple[NDArray, NDArray | None]:
+    if image.mode.startswith("I"):
+        return np.asarray(image), None
+    if not image.has_transparency_data:
+        return np.asarray(image.convert("L")), None
+    levels, alpha = image.convert("RGBA").convert("LA").split()
+    return np.asarray(levels), np.asarray(alpha)
 
 
 @contextmanager
 def _open_mask(
-    path: Path, size: Size, photo: Path | None, picture: Picture | None
+    path: Path, size: Size, photo: Path | None, picture: Picture | None, fits_other: bool
 ) -> Iterator[tuple[Image.Image, bool]]:
     """The mask turned as `picture` is, and whether its format is lossy."""
-    with open_image(path) as image:
+    with open_image(path) as image, _turn_to_decode(image):
         code = _correction(image, picture)
-        if photo and picture and not _has_shape(_oriented_size(image.size, code), size):
+        if photo and picture and (fits_other or not _has_shape(_oriented_size(image.size, code), size)):
             # Tools that make masks write no EXIF data, and differ in which picture they look at.
-            code = read_orientation(photo)
-            code = code if picture == "displayed" else _inverse(code)
+            other = read_orientation(photo)
+            other = other if picture == "displayed" else _inverse(other)
+            code = other if _has_shape(_oriented_size(image.size, other), size) else code
         require_same_shape(path, _oriented_size(image.size, code), size, "its photo")
         yield _oriented(image, code), image.format in (("JPEG", "AVIF", "HEIF") if picture else ("JPEG",))
 

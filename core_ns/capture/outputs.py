@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
@@ -14,15 +13,12 @@ from core_ns.cameras.lens import make_cameras
 from core_ns.cameras.poses import Array, find_strays
 from core_ns.cameras.rig import Rig
 from core_ns.cameras.turning import turned, turned_poses
-from core_ns.capture.images import QUARTER_TURNS, read_orientation
 from core_ns.capture.split import assign_splits, select_split
 from core_ns.capture.views import MIN_VIEWS, MIRROR, Capture, View
 from core_ns.data.background import Background, find_background
 from core_ns.errors import UserError
 from core_ns.space.frame import Frame, choose_frame
-
-_UPRIGHT_HEIGHT = 0.3
-"""Cameras whose up has less height than this look down, and have no way up."""
+from core_ns.space.upright import choose_turns
 
 
 @dataclass
@@ -59,7 +55,7 @@ class PreparedCapture:
         _require_enough_views(capture, self.views)
         self.points = capture.points and capture.points.without_strays()
 
-        poses, turns = _poses(self.views), _upright_turns(self.views, capture.is_upright)
+        poses, turns = _poses(self.views), choose_turns(self.views, capture.is_upright)
         self._turns = {view.image: count for view, count in zip(self.views, turns, strict=True)}
         cameras = turned(make_cameras(poses, [view.lens for view in self.views]), turns)
         rig = replace(Rig.from_cameras(cameras), poses=turned_poses(poses, turns))
@@ -129,17 +125,6 @@ class PreparedCapture:
 
 def _poses(views: list[View]) -> Array:
     return np.stack([view.pose for view in views])
-
-
-def _upright_turns(views: list[View], is_z_up: bool) -> list[int]:
-    """The clockwise quarter turns that stand each view's picture up, by its EXIF data or by gravity."""
-    turns = np.array([QUARTER_TURNS.get(read_orientation(v.image), 0) if v.picture == "stored" else 0 for v in views])
-    if is_z_up and not turns.any():
-        # Scanning apps store the sensor's picture with no EXIF data, however the phone is held.
-        heights = [turned_poses(_poses(views), turns + count)[:, 2, 1].mean() for count in range(4)]
-        turns += np.argmax(heights) * (max(heights) > _UPRIGHT_HEIGHT)
-    may_turn = [view.picture is not None and view.lens.camera_type is not CameraType.EQUIRECTANGULAR for view in views]
-    return (turns * may_turn).tolist()
 
 
 def _bounds(views: list[View]) -> Array | None:

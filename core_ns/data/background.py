@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from core_ns.cameras.poses import find_strays
 from core_ns.cameras.rig import Rig, some_views
 from core_ns.cameras.turning import upright_cameras, upright_turns
-from core_ns.capture.images import has_transparency, size_within
+from core_ns.capture.images import TIFF_SUFFIXES, has_transparency, size_within
 from core_ns.capture.mattes import border_of, grown, reaching_border
+from core_ns.data.mask_picture import masks_fit_other_picture
 from core_ns.data.reader import Bytes, ViewReader
 from core_ns.errors import UserError
 from core_ns.space.silhouettes import Hull, Silhouettes, find_hull
@@ -39,8 +40,9 @@ _LEAST_FLAT_BORDER = 0.1
 _RIPPLE_LEVELS, _SUBJECT_LEVELS = 10, 48
 _LEAST_CORNERS, _RARE_CORNERS = 0.3, 0.05
 """The share of the upper corners that is empty around a subject that crosses the frame, and behind passers-by."""
-_LEAST_DOWNWARD, _LEAST_DOWNWARD_OF_MASKS = 0.05, 0.35
-"""The share of emptiness below the horizon that no sky has, and no mask of a sky with passers-by before it."""
+_LEAST_DOWNWARD, _LEAST_DOWNWARD_OF_MASKS = 0.05, {False: 0.35, True: 0.2}
+"""The share of emptiness below the horizon that no sky has, and no mask of a sky with passers-by before it, by
+whether the border is clear."""
 _EXPLAINED, _MOSTLY_EXPLAINED = 0.95, 0.4
 _SMALL_SUBJECT = 0.4
 _MOST_HIDDEN_RIM, _MOST_UNEVEN = 0.25, 0.08
@@ -59,6 +61,8 @@ class Background:
     """The flat colour that is taken for transparent."""
     hides_blanks: bool = False
     """Whether transparent pixels are left out of training."""
+    masks_fit_other_picture: bool = False
+    """Whether the masks of turned photos were drawn on the picture that was not posed."""
     box: Box | None = None
     """Holds a cut-out's subject."""
 
@@ -74,15 +78,11 @@ class Background:
 
     def applied_to(self, outputs: DataparserOutputs) -> DataparserOutputs:
         """A stock dataparser's outputs, to be read with this background and in sRGB."""
-        # Such a parser describes the picture that Pillow gives, and has stood the scene up by its own rule.
-        pictures = [
-            "displayed" if path.suffix.lower() in (".tif", ".tiff", ".heic", ".heif") else "stored"
-            for path in outputs.image_filenames
-        ]
+        outputs = _with_pictures(outputs)
         return replace(
             outputs,
             alpha_color=self.colour if self.backdrop else outputs.alpha_color,
-            metadata={**outputs.metadata, **self.metadata(), "pictures": pictures},
+            metadata={**outputs.metadata, **self.metadata()},
         )
 
     def describe(self) -> list[str]:
@@ -97,7 +97,21 @@ class Background:
 
 def find_background(outputs: DataparserOutputs, is_cut_out: bool | None = None) -> Background:
     """Judges the training `outputs` of any dataparser, whose z points up. `is_cut_out` overrules the judgement."""
-    probes, plain = _Probes(outputs), Background(has_alpha=has_transparency(outputs.image_filenames))
+    outputs = _with_pictures(outputs)
+    are_turned = masks_fit_other_picture(outputs)
+    probes = _Probes(replace(outputs, metadata={**outputs.metadata, "masks_fit_other_picture": are_turned}))
+    return replace(_find_meaning(outputs, probes, is_cut_out), masks_fit_other_picture=are_turned)
+
+
+def _with_pictures(outputs: DataparserOutputs) -> DataparserOutputs:
+    """A stock dataparser describes the picture that Pillow gives, and has stood the scene up by its own rule."""
+    turned = (*TIFF_SUFFIXES, ".heic", ".heif")
+    pictures = ["displayed" if path.suffix.lower() in turned else "stored" for path in outputs.image_filenames]
+    return replace(outputs, metadata={"pictures": pictures, **outputs.metadata})
+
+
+def _find_meaning(outputs: DataparserOutputs, probes: "_Probes", is_cut_out: bool | None) -> Background:
+    plain = Background(has_alpha=has_transparency(outputs.image_filenames))
     for source, silhouettes in probes.candidates(plain.has_alpha):
         meaning, hull = _judge(silhouettes, source, is_cut_out)
         if meaning == "empty":
@@ -196,15 +210,14 @@ def _judge(
     if is_cut_out is None and (border > _CLEAR_BORDER or corners > least_corners):
         if border > (_CLEAR_BORDER if source.has_alpha else _WHOLLY_CLEAR_BORDER):
             return "empty", find_hull(silhouettes)
-        if _downward_share(silhouettes) > (_LEAST_DOWNWARD_OF_MASKS if source.masks_keep_subject else _LEAST_DOWNWARD):
+        least_downward = _LEAST_DOWNWARD_OF_MASKS[border > _CLEAR_BORDER]
+        if _downward_share(silhouettes) > (least_downward if source.masks_keep_subject else _LEAST_DOWNWARD):
             hull = find_hull(silhouettes)
             if border > _CLEAR_BORDER:
                 is_object = hull is None or hull.explained > _MOSTLY_EXPLAINED
             else:
-                is_object = hull is not None and hull.explained > _EXPLAINED
                 # Clipped highlights or shadows carve little, and leave a hull that swallows the cameras.
-                if hull and not source.has_alpha:
-                    is_object &= hull.box.contains(Rig.from_cameras(silhouettes.cameras).origins).mean() < 0.5
+                is_object = hull is not None and hull.explained > _EXPLAINED and (source.has_alpha or hull.is_apart)
             if is_object:
                 return "empty", hull
     return "unknown" if source.has_alpha and corners < _RARE_CORNERS else "scenery", None

@@ -77,6 +77,8 @@ class CaptureDataset(InputDataset):
         """How often the image that this dataset gives must be turned clockwise to stand upright."""
         if "quarter_turns" in self.metadata:
             return self.metadata["quarter_turns"][image_idx]
+        if "pictures" in self.metadata and self.metadata["pictures"][image_idx] == "displayed":
+            return 0
         return QUARTER_TURNS.get(read_orientation(self.image_filenames[image_idx]), 0)
 
     def findings(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from numpy.typing import NDArray
 
-from core_ns.capture.images import Size, read_mask, read_pixels, read_subject_mask
+from core_ns.capture.images import Picture, Size, read_mask, read_pixels, read_subject_mask
 
 Bytes = NDArray[np.uint8]
 
@@ -21,6 +21,7 @@ class ViewReader:
         self._pictures = metadata.get("pictures") or [None] * count
         self._is_inverted = metadata.get("inverted_masks") or [False] * count
         self._source_lenses = metadata.get("source_lenses") or [None] * count
+        self._masks_fit_other = metadata.get("masks_fit_other_picture", False)
         self._backdrop = metadata.get("backdrop")
         self._masks_keep_subject = metadata.get("masks_keep_subject", False)
         self._hides_blanks = metadata.get("hides_blanks", False)
@@ -46,6 +47,9 @@ class ViewReader:
     def _mask_path(self, view: int) -> Path | None:
         return self._outputs.mask_filenames[view] if self._outputs.mask_filenames else None
 
+    def _picture_of(self, view: int) -> tuple[Path, Picture | None]:
+        return self._outputs.image_filenames[view], self._pictures[view]
+
     def photo(self, view: int, size: Size, mode: str = "RGB") -> Bytes:
         """[H, W, ...] in Pillow's `mode`, with the file's own alpha."""
         return self._undistorted(
@@ -67,18 +71,14 @@ class ViewReader:
         """[H, W]: the share of each pixel that the view's mask keeps, up to 255. None if it cannot be an outline."""
         if (path := self._mask_path(view)) is None or self._is_inverted[view]:
             return None
-        return self._undistorted(
-            view, read_subject_mask(path, size, self._outputs.image_filenames[view], self._pictures[view])
-        )
+        return self._undistorted(view, read_subject_mask(path, size, *self._picture_of(view), self._masks_fit_other))
 
     def mask(self, view: int, size: Size) -> NDArray[np.bool_]:
         """[H, W], true for pixels to train on."""
         (width, height), path = size, self._mask_path(view)
         mask = np.full((height, width), path is not None or not self._skips_unmasked)
         if path is not None and not self._masks_keep_subject:
-            mask = read_mask(
-                path, size, self._outputs.image_filenames[view], self._pictures[view], self._is_inverted[view]
-            )
+            mask = read_mask(path, size, *self._picture_of(view), self._is_inverted[view], self._masks_fit_other)
         if self._source_lenses[view]:
             mask = self._undistorted(view, mask * np.uint8(255), is_mask=True) == 255
         if self._hides_blanks:

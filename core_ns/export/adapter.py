@@ -1,6 +1,6 @@
 """The one adapter between nerfstudio's commands and our exports.
 
-ns-export offers no hook, so three of its functions are wrapped. The wrappers are set only once it has opened a run of
+ns-export offers no hook, so four of its functions are wrapped. The wrappers are set only once it has opened a run of
 ours, and pass any other pipeline straight on. Every command imports this module, so the exports are imported on use.
 """
 
@@ -19,6 +19,7 @@ import torch
 from nerfstudio.data.scene_box import OrientedBox
 from torch import Tensor
 
+from core_ns.cameras.turning import turned_poses, upright_turns
 from core_ns.errors import UserError, nothing_to_export
 from core_ns.export.stock_outputs import FUSED_MESH, guard_captures
 from core_ns.runs.command import running_command
@@ -53,6 +54,7 @@ def adapt_command(pipeline: Any) -> None:
     _wrap(script, "generate_point_cloud", _point_cloud)
     _wrap(script.tsdf_utils, "export_tsdf_mesh", _fused_mesh)
     _wrap(script.texture_utils, "export_textured_mesh", _textured_mesh)
+    _wrap(script, "collect_camera_poses", _poses_of_files)
 
 
 def require_cuda() -> None:
@@ -111,6 +113,16 @@ def _point_cloud(stock: Callable[..., Any], pipeline: Any, crop_obb: OrientedBox
         linear, normals = pipeline.scene().to_input_frame[:3, :3], np.asarray(cloud.normals)
         normals[:] = normals @ (linear / linear[0].norm()).T.numpy()
     return cloud
+
+
+def _poses_of_files(stock: Callable[..., Any], pipeline: Any) -> Any:
+    """A dataset's cameras stand upright, but each pose is listed with its file, which may lie on its side."""
+    splits, datamanager = stock(pipeline), pipeline.datamanager
+    for frames, dataset in zip(splits, (datamanager.train_dataset, datamanager.eval_dataset), strict=True):
+        turns = np.resize(upright_turns(dataset._dataparser_outputs), len(frames))
+        for frame, pose in zip(frames, turned_poses(np.array([f["transform"] for f in frames]), -turns), strict=True):
+            frame["transform"] = pose.tolist()
+    return splits
 
 
 def _fused_mesh(_: Callable[..., Any], pipeline: Any, output_dir: Path, *args: Any, **kwargs: Any) -> None:

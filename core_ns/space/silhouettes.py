@@ -84,6 +84,8 @@ class Hull(NamedTuple):
     """The share of the filled pixels whose rays meet it."""
     margin: float
     """How far the subject may reach beyond the box."""
+    is_apart: bool
+    """Whether most cameras stand outside it."""
 
     @property
     def is_sound(self) -> bool:
@@ -120,17 +122,20 @@ def find_hull(silhouettes: Silhouettes) -> Hull | None:
     is_explained = is_kept.any(1)
     explained = float(is_explained.float().mean())
 
+    inside = points[is_kept].double().numpy()
+    is_apart = not len(inside) or bool(Box.around(inside).contains(rig.origins).mean() < 0.5)
+
     if explained > _SOUND_SHARE:
         core = _core_of_hull(points[is_explained], is_kept[is_explained])
         # The hull reaches far out wherever no view looks past the subject.
         room = _SPARE_ROOM * core.reach
-        box = Box.around(points[is_kept].double().numpy().clip(core.center - room, core.center + room))
+        box = Box.around(inside.clip(core.center - room, core.center + room))
         box = _grown_to_meet(replace(box, half_size=box.half_size.clip(min=step)), origins, directions)
     else:
         core = Box.around((origins + nearest * directions).double().numpy(), _MISSED_SHARE)
         box = Box.cube(core.center, max(_SPARE_ROOM * core.reach, step))
     # The more a subject crosses the frames, the more of it is seen by too few views to count.
-    return Hull(box, core, explained, (_MARGIN + _CROSSING_MARGIN * silhouettes.crossing) * box.reach)
+    return Hull(box, core, explained, (_MARGIN + _CROSSING_MARGIN * silhouettes.crossing) * box.reach, is_apart)
 
 
 def _core_of_hull(points: Tensor, is_kept: Tensor) -> Box:

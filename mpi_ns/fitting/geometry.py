@@ -29,7 +29,7 @@ class Level:
     updates: int
     """In each step, so that all steps take about as long."""
     views: int
-    """In each update."""
+    """In each update, or more at the full size where some photo would never be drawn."""
     colour_rate: float
     alpha_smoothing: float
     distortion_weight: float
@@ -90,10 +90,13 @@ class GeometryFit:
         level, done, length = LEVELS[index], step - self._starts[index], self._ends[index] - self._starts[index]
         if level is not self._level:
             self._enter(level, is_first=step == 0)
+        views = level.views
+        if level is LEVELS[-1]:
+            views = max(views, math.ceil(len(self._photos) / (length * level.updates)))
         for update in range(done * level.updates, (done + 1) * level.updates):
             progress = update / (length * level.updates)
             rate = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2
-            error = self._update(level, update, rate)
+            error = self._update(level, range(update * views, (update + 1) * views), rate)
         if done + 1 == length:
             self._moments, self._rectified = [], []
             self._refresh_tiles()
@@ -131,11 +134,11 @@ class GeometryFit:
     def _tables(self) -> tuple[Tensor, Tensor]:
         return self._field.planes.alpha, self._field.planes.colours.flatten(0, 1)
 
-    def _update(self, level: Level, update: int, rate: float) -> Tensor:
+    def _update(self, level: Level, draws: range, rate: float) -> Tensor:
         field, count = self._field, len(self._rectified)
         gradients = self._moments[1][0].view_as(field.planes.colours), self._moments[0][0]
         errors = []
-        for draw in range(update * level.views, (update + 1) * level.views):
+        for draw in draws:
             # Each round takes every view once.
             view = np.random.default_rng([level.reduction, draw // count]).permutation(count)[draw % count]
             window, pixels = self._rectified[view]
@@ -144,7 +147,7 @@ class GeometryFit:
 
         self._updates += 1
         forgetting = (1 - _MEMORY) / (1 - _MEMORY**self._updates)
-        smoothing = self._config.smoothing * level.views
+        smoothing = self._config.smoothing * len(draws)
         for table, live, (gradient, squares), is_alpha in zip(
             self._tables(), self._live, self._moments, (True, False), strict=True
         ):

@@ -22,6 +22,7 @@ from core_ns.runs.opening import open_run
 from core_ns.runs.scene import to_input_frame
 from core_ns.viewing.metrics import psnr
 from mpi_ns.depth.lifting import fit_to_sweep
+from mpi_ns.fitting import geometry
 from mpi_ns.fitting.photos import averaged
 from tests.commands.browser import scene_pixels, viewer_page
 from tests.commands.plan import PLANES_PLAN, PLANES_SIZE
@@ -58,6 +59,19 @@ def held_out_psnr(pipeline):
 
 def test_the_default_run_scores_well(planes_run):
     assert evaluate(planes_run)["psnr"] > 25
+
+
+def test_every_photo_is_fitted_at_the_full_size_however_few_the_steps(facing_capture, tmp_path, monkeypatch):
+    drawn, add_gradient = {}, geometry.add_photo_gradient
+
+    def record(planes, window, *others):
+        drawn.setdefault(planes.alpha.shape, set()).add(window.origin)
+        return add_gradient(planes, window, *others)
+
+    monkeypatch.setattr(geometry, "add_photo_gradient", record)
+    run = train("mpi-fast", tmp_path, "--data", facing_capture, "--max-num-iterations", 6)
+    field = open_run(run / "config.yml").model.field
+    assert len(drawn[field.planes.alpha.shape]) == len(field.placement.views) > 12
 
 
 def test_the_basis_carries_a_sheen_to_held_out_views(own_capture, tmp_path):

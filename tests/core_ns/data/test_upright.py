@@ -81,8 +81,48 @@ def test_a_mask_may_be_drawn_on_the_displayed_picture(folder, turns):
 
 def test_gravity_stands_up_photos_that_have_no_exif_data(folder, clean):
     store_on_their_side(folder, lambda _: 1, ["file_path"])
-    for path in (folder / "images").iterdir():
-        Image.fromarray(np.array(Image.open(path))).save(path)
+    drop_exif_data(folder)
     with editing(folder) as content:
         content["orientation_override"] = "none"
     assert_same(snapshot(folder), clean)
+
+
+def drop_exif_data(folder):
+    for path in (folder / "images").iterdir():
+        Image.fromarray(np.array(Image.open(path))).save(path)
+
+
+@pytest.mark.parametrize("turns", [1, 3])
+@pytest.mark.parametrize("is_level", [False, True])
+def test_an_orbit_stands_up_photos_that_have_no_exif_data(folder, clean, turns, is_level):
+    store_on_their_side(folder, lambda _: turns, ["file_path"])
+    drop_exif_data(folder)
+    with editing(folder) as content:
+        del content["ply_file_path"]
+        for frame in content["frames"]:
+            frame["transform_matrix"] = np.array(frame["transform_matrix"])[
+                [0, 1, 2] if is_level else [1, 2, 0]
+            ].tolist()
+    upright = snapshot(folder)
+    assert_same(upright["images"], clean["images"])
+    assert_same(upright["poses"][:, 2, :3], clean["poses"][:, 2, :3], 0.02)
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_a_tiff_that_kept_its_tag_when_it_was_turned_stays_upright(folder, clean, orientation):
+    for path in list((folder / "images").iterdir()):
+        Image.open(path).save(path.with_suffix(".tif"), tiffinfo={ExifTags.Base.Orientation: orientation})
+        path.unlink()
+    assert_same(snapshot(folder), clean)
+
+
+@pytest.mark.parametrize("turned_keys", [["file_path"], ["file_path", "mask_path"]])
+def test_its_outline_tells_which_picture_the_mask_of_an_upside_down_photo_is_for(folder, turned_keys):
+    add_masks(folder)
+    for path in (folder / "images").iterdir():
+        pixels = np.array(Image.open(path))
+        pixels[14:20, 3:8] = 255, 0, 255
+        Image.fromarray(pixels).save(path)
+    expected = CaptureDataset(parse(folder)).get_numpy_mask(0)
+    store_on_their_side(folder, lambda _: 2, turned_keys)
+    np.testing.assert_array_equal(CaptureDataset(parse(folder)).get_numpy_mask(0), expected)
