@@ -44,6 +44,8 @@ class CaptureDataParserConfig(DataParserConfig):
     cut_out: bool | None = None
     """Whether what is transparent, masked or of one flat colour is the empty space around an object. By default, the
     outlines decide."""
+    check_poses: bool = True
+    """Compare the poses with the photos: mend their convention, leave out misplaced views, and stop if none fits."""
     downscale_factor: tyro.conf.Suppress[int | None] = None
     """Where `ns-render dataset` puts its --downscale-factor. Training has the datamanager's flag."""
 
@@ -62,7 +64,8 @@ class CaptureDataParser(DataParser):
         folder = capture_folder(path) if self.stored_frame is None else path
         if folder != path:
             say(describe_poses(path, folder))
-        return read_capture(folder, mend=self.stored_frame is None)
+        # Poses that we found ourselves come from these very photos.
+        return read_capture(folder, mend=self.stored_frame is None, check=self.config.check_poses and folder == path)
 
     @cached_property
     def _prepared(self) -> PreparedCapture:
@@ -100,7 +103,7 @@ class LLFFDataParser(CaptureDataParser):
 
         if self.config.data == DEMO_DATA:
             raise UserError("llff-data needs --data with the folder that holds poses_bounds.npy.")
-        return read_llff_capture(path, mend=self.stored_frame is None)
+        return read_llff_capture(path, mend=self.stored_frame is None, check=self.config.check_poses)
 
 
 def photo_folder(parser: DataParserConfig, data: Path) -> Path:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -44,6 +44,12 @@ class View:
     fault: str | None = None
     """Why the view is left out. It stays in the list until the split is made."""
 
+    def as_displayed(self) -> "View":
+        """The view if its camera is for the displayed picture."""
+        if self.displayed_lens is None:
+            return self
+        return replace(self, lens=self.displayed_lens, picture="displayed", displayed_lens=None)
+
 
 @dataclass(frozen=True)
 class SparsePoints:
@@ -84,6 +90,18 @@ class Capture:
     """Whether the input's world is left-handed. The poses and points here are then the input's times `MIRROR`."""
     other_pairing: list[View] | None = None
     """The views if poses belong to images in the order of their numbers, where that is not the order of names."""
+
+    def right_handed(self) -> "Capture":
+        """The capture in a world that is not the mirror image of the scene."""
+        if sum(np.linalg.det(view.pose[:, :3]) < 0 for view in self.views) <= len(self.views) / 2:
+            return self
+        return replace(
+            self,
+            views=[replace(view, pose=np.diag(MIRROR) @ view.pose) for view in self.views],
+            points=self.points and SparsePoints(self.points.positions * MIRROR, self.points.colors),
+            notes=[*self.notes, "The poses' world is left-handed. It is shown unmirrored, and exports keep to it."],
+            is_mirrored=True,
+        )
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Tells the capture formats apart."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from core_ns.capture.checks.poses import check_poses
 from core_ns.capture.readers.colmap import find_models, read_colmap
 from core_ns.capture.readers.llff import POSES_NAME, read_llff
 from core_ns.capture.readers.transforms_json import read_blender, read_transforms
@@ -9,17 +11,27 @@ from core_ns.capture.views import SPLITS, Capture
 from core_ns.errors import UserError
 
 
-def read_capture(path: Path, mend: bool = True) -> Capture:
+def read_capture(path: Path, mend: bool = True, check: bool = True) -> Capture:
     """Reads the capture at `path`, a folder or its poses file.
 
-    Without `mend` it is taken as written, with no check against its photos. Runs of format 1 were trained on that.
+    Without `check` its poses are not compared with its photos. Without `mend` it is taken wholly as written, which
+    is what runs of format 1 were trained on.
     """
-    return _read(path, mend)
+    capture = _read(path, mend)
+    return _mended(capture, path, check) if mend else capture
 
 
-def read_llff_capture(path: Path, mend: bool = True) -> Capture:
+def read_llff_capture(path: Path, mend: bool = True, check: bool = True) -> Capture:
     """Reads the LLFF poses at `path`, whatever else the folder holds."""
-    return read_llff(path / POSES_NAME if path.is_dir() else path, mend)
+    capture = read_llff(path / POSES_NAME if path.is_dir() else path, mend)
+    return _mended(capture, path, check) if mend else capture
+
+
+def _mended(capture: Capture, path: Path, check: bool) -> Capture:
+    # A tool that turned one photo turned them all.
+    if any(view.picture == "displayed" for view in capture.views):
+        capture = replace(capture, views=[view.as_displayed() for view in capture.views])
+    return (check_poses(capture, path) if check else capture).right_handed()
 
 
 def _read(path: Path, mend: bool) -> Capture:
