@@ -31,8 +31,9 @@ class CampPipeline(FastPipeline):
     datamanager: FastDataManager
     model: CampModel
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+        config.datamanager.refines_cameras = True
+        super().__init__(config, *args, **kwargs)
         optimizer, dataset = self.model.camera_optimizer, self.datamanager.train_dataset
         optimizer.attach(dataset.cameras, dataset.is_cut_out)
         self.datamanager.refine_rays = optimizer.apply_to_raybundle

@@ -68,6 +68,8 @@ class FastDataManagerConfig(VanillaDataManagerConfig):
 
     saved_capture = None
     """What stands in for the dataparser of a saved run. It is no setting, so it has no annotation."""
+    refines_cameras = False
+    """Set by a pipeline that repairs rough cameras, so that they are not refused."""
 
 
 class Batches:
@@ -137,6 +139,7 @@ class FastDataManager(VanillaDataManager):
         self.test_mode = self.test_split = "val" if test_mode == "val" else "test"
         config.data = config.dataparser.data = Path(config.data or config.dataparser.data)
         self.dataparser: Any = config.saved_capture or config.dataparser.setup()
+        self.dataparser.refines_cameras = config.refines_cameras
         self._background: Background | None = None
         self.train_dataparser_outputs = self._outputs("train")
         self.train_dataset, self.eval_dataset = self.create_train_dataset(), self.create_eval_dataset()

@@ -21,6 +21,7 @@ from core_ns.system.console import say
 
 if TYPE_CHECKING:
     from core_ns.capture.outputs import PreparedCapture
+    from core_ns.capture.readers.recognise import Check
     from core_ns.capture.views import Capture
     from core_ns.space.frame import Frame
 
@@ -56,6 +57,12 @@ class CaptureDataParser(DataParser):
     config: CaptureDataParserConfig
     stored_frame: Frame | None = None
     """Set for a run that stored only its frame. The capture is then read as written, and not placed again."""
+    refines_cameras = False
+    """Set for a method that repairs rough cameras."""
+
+    @property
+    def _check(self) -> Check:
+        return ("refined" if self.refines_cameras else "fixed") if self.config.check_poses else None
 
     def _read(self, path: Path) -> Capture:
         from core_ns.capture.posing.cache import capture_folder, describe_poses
@@ -65,7 +72,7 @@ class CaptureDataParser(DataParser):
         if folder != path:
             say(describe_poses(path, folder))
         # Poses that we found ourselves come from these very photos.
-        return read_capture(folder, mend=self.stored_frame is None, check=self.config.check_poses and folder == path)
+        return read_capture(folder, mend=self.stored_frame is None, check=self._check if folder == path else None)
 
     @cached_property
     def _prepared(self) -> PreparedCapture:
@@ -103,7 +110,7 @@ class LLFFDataParser(CaptureDataParser):
 
         if self.config.data == DEMO_DATA:
             raise UserError("llff-data needs --data with the folder that holds poses_bounds.npy.")
-        return read_llff_capture(path, mend=self.stored_frame is None, check=self.config.check_poses)
+        return read_llff_capture(path, mend=self.stored_frame is None, check=self._check)
 
 
 def photo_folder(parser: DataParserConfig, data: Path) -> Path:

@@ -105,3 +105,9 @@ def _focal_length(keys: Mapping[str, Any], axis: str, pixels: int) -> float | No
     if angle <= 0 or angle >= math.pi:
         raise ValueError(f"its field of view is {angle:g} radians, which is not between 0 and pi")
     return pixels / 2 / math.tan(angle / 2)
+
+
+def whole_ratio(factor: float) -> float:
+    """The nearest whole number or its reciprocal, if `factor` is as close to that as a lens's centre can tell."""
+    whole = round(factor) if factor > 1 else 1 / round(1 / factor)
+    return whole if abs(whole / factor - 1) < 0.04 else factor

@@ -44,7 +44,7 @@ class PreparedCapture:
         is_cut_out: bool | None = None,
     ) -> None:
         self.capture = capture
-        views = assign_splits(capture.views, eval_interval, train_on_all)
+        views = assign_splits(capture.views, eval_interval, train_on_all, capture.is_ordered)
         # Faulty views and strays go after the split, so that they do not change which others are held out.
         self.faulty = [view for view in views if view.fault]
         views = [view for view in views if not view.fault]

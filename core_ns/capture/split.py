@@ -9,7 +9,7 @@ HELD_OUT: frozenset[Split] = frozenset(["val", "test"])
 _SPLIT_PREFIXES = {"frame_train": TRAIN, "frame_eval": HELD_OUT}
 
 
-def assign_splits(views: list[View], eval_interval: int, train_on_all: bool) -> list[View]:
+def assign_splits(views: list[View], eval_interval: int, train_on_all: bool, is_ordered: bool = False) -> list[View]:
     """Keeps the capture's own split and order. With none, holds out every `eval_interval`-th view by name."""
     has_splits = any(view.splits for view in views)
     # ns-process-data --eval-data marks its split only in the names.
@@ -17,7 +17,7 @@ def assign_splits(views: list[View], eval_interval: int, train_on_all: bool) -> 
     if not has_splits and set(prefixes) == _SPLIT_PREFIXES.keys():
         views = [replace(view, splits=_SPLIT_PREFIXES[prefix]) for view, prefix in zip(views, prefixes, strict=True)]
     elif not has_splits:
-        by_name = sorted(views, key=lambda view: view.image.parts)
+        by_name = views if is_ordered else sorted(views, key=lambda view: view.image.parts)
         views = [replace(view, splits=TRAIN if i % eval_interval else HELD_OUT) for i, view in enumerate(by_name)]
     elif not any("train" in view.splits for view in views):
         views = [replace(view, splits=view.splits or TRAIN) for view in views]

@@ -88,6 +88,8 @@ class Capture:
     """Whether the file says that z is up, however the camera was held."""
     is_mirrored: bool = False
     """Whether the input's world is left-handed. The poses and points here are then the input's times `MIRROR`."""
+    is_ordered: bool = False
+    """Whether the split counts the views in the order in which they stand here, and not by name."""
     other_pairing: list[View] | None = None
     """The views if poses belong to images in the order of their numbers, where that is not the order of names."""
 

@@ -26,6 +26,10 @@ class Convention:
     axes: tuple[tuple[int, int], ...] = _OPENGL
     """For the camera's x, y and z: which of nerfstudio's axes it lies along, and its sign."""
 
+    @property
+    def is_common(self) -> bool:
+        return self.axes in (_OPENGL, _OPENCV) and self.inverse_rotation == self.inverse_translation
+
     def decode(self, written: Array) -> Array:
         """Poses [N, 3, 4] that were written in this convention, in nerfstudio's."""
         rotations, positions = written[:, :, :3], written[:, :, 3:]

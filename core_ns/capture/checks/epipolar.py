@@ -13,9 +13,11 @@ from core_ns.capture.views import View
 # Errors are shares of the picture's long side.
 NOISE = 0.0008
 """What exact cameras give, with features found at a small size."""
+EXACT = 0.005
+"""Only the true cameras bring most matches this near."""
 TIGHT = 0.008
 GROSS = 0.05
-"""Beyond what refining the cameras can repair."""
+"""Nothing can be learnt from cameras that are this far out, unless they are refined."""
 TRUE_SHARE = 0.3
 """Cameras pass if this share of a pair's matches fits. The others may be repeats of a pattern, or things that move."""
 

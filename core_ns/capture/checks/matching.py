@@ -1,5 +1,6 @@
 """Matches features between photos, with no use of their poses."""
 
+from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ Pair = tuple[int, int]
 WORKING_PIXELS = 256 * 192
 MAX_ENLARGEMENT = 2
 """A thumbnail gives five times the features at twice its size."""
-MAX_FEATURES = 400
+MAX_FEATURES, TELLING_FEATURES = 400, 100
 CLEAR_MATCH_RATIO = 0.88
 STILL = 0.01
 """A match that moves less than this share of the picture may be a watermark, or the room behind a turntable."""
@@ -42,6 +43,7 @@ class _Features:
     frames: NDArray[np.complex64]
     """Size and direction."""
     descriptors: NDArray[np.float32]
+    """From the strongest feature down."""
     sides: Array
     """The picture's width and height, in the same units."""
 
@@ -58,12 +60,29 @@ class PhotoMatcher:
     def photos_read(self) -> list[int]:
         return sorted(self._features)
 
+    def read(self, indices: Iterable[int]) -> None:
+        if unread := sorted(set(indices) - self._features.keys()):
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                self._features |= zip(unread, pool.map(_detect, [self._views[index] for index in unread]), strict=True)
+
+    def lookalikes(self, views: list[int], among: list[int], count: int) -> list[Pair]:
+        """Each of `views` with the `count` other photos of `among` that have most of its features. All were read."""
+        theirs = [self._features[index].descriptors[:TELLING_FEATURES] for index in among]
+        owners = np.repeat(among, [len(each) for each in theirs])
+        if not len(owners):
+            return []
+        pool, pairs = np.concatenate(theirs), []
+        for view in views:
+            likeness = self._features[view].descriptors[:TELLING_FEATURES] @ pool.T
+            likeness[:, owners == view] = 0
+            votes = Counter(owners[likeness.argmax(axis=1)].tolist())
+            pairs += [(view, other) for other, _ in votes.most_common(count)]
+        return pairs
+
     def match(self, pairs: Iterable[Pair]) -> dict[Pair, Matches]:
         """Those of `pairs` whose photos have enough in common, each with its lower index first."""
         ordered = sorted({(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]})
-        unread = sorted({index for pair in ordered for index in pair} - self._features.keys())
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            self._features |= zip(unread, pool.map(_detect, [self._views[index] for index in unread]), strict=True)
+        self.read(index for pair in ordered for index in pair)
         for first, second in set(ordered) - self._matches.keys():
             self._matches[first, second] = _match(self._features[first], self._features[second])
         return {pair: matches for pair in ordered if (matches := self._matches[pair])}
@@ -80,8 +99,9 @@ def _detect(view: View) -> _Features:
         kept = read_mask(view.mask, (width, height), view.image, "stored", view.mask_is_inverted)
     sift = cv2.SIFT.create(MAX_FEATURES, contrastThreshold=0.02)
     keypoints, descriptors = sift.detectAndCompute(grey, kept.astype(np.uint8))
-    x, y, size, degrees = np.array([(*each.pt, each.size, each.angle) for each in keypoints]).reshape(-1, 4).T
-    descriptors = np.asarray(descriptors if keypoints else np.zeros((0, 128)), dtype=np.float32)
+    order = np.argsort([-each.response for each in keypoints], kind="stable")
+    x, y, size, degrees = np.array([(*each.pt, each.size, each.angle) for each in keypoints]).reshape(-1, 4)[order].T
+    descriptors = np.asarray(descriptors if keypoints else np.zeros((0, 128)), dtype=np.float32)[order]
     long_side = max(width, height)
     return _Features(
         # OpenCV puts pixel centres at whole numbers, and its SIFT is a quarter of a pixel off.

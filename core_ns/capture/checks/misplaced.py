@@ -1,97 +1,124 @@
 """Finds the views whose poses disagree with the rest, in a capture whose other poses are right.
 
-Photos of a symmetric scene also match where their poses say they cannot. So a contradiction counts only if it has more
-matches than those that arise among the views that are in place.
+Views whose matches agree with their poses form groups. A group is misplaced if its photos match those of a larger one
+where the poses say they cannot. Photos of a symmetric scene do that too, so a contradiction counts only if it has more
+matches than those that arise within a group.
 """
+
+from collections import defaultdict
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from core_ns.capture.checks.epipolar import GROSS, TIGHT, MatchedRays, poses_of
 from core_ns.capture.checks.matching import Pair, PhotoMatcher
-from core_ns.capture.checks.neighbours import Neighbours
+from core_ns.capture.checks.neighbours import ALIKE_TURN, MAX_TURN, Neighbours
 from core_ns.capture.images import spread_evenly
 from core_ns.capture.views import View
 
 JUMPS_AT_ONCE = 6
-MAX_SUSPECTS = 8
 MIN_CONTRADICTING_MATCHES = 20
 ABOVE_SYMMETRY = 1.3
+AGREES, DISAGREES = 4, 12
+"""As multiples of the capture's usual error."""
+PROBES = 6
 
 
-class _Verdicts:
+class _Evidence:
     """The pairs that were compared so far and that clearly agree or disagree, with their numbers of matches."""
 
-    def __init__(self, views: list[View], matcher: PhotoMatcher, jumps: list[Pair]) -> None:
-        self._views, self._poses, self._matcher, self._jumps = views, poses_of(views), matcher, set(jumps)
+    def __init__(self, views: list[View], matcher: PhotoMatcher, usual_error: float) -> None:
+        self._views, self._poses, self._matcher, self._usual_error = views, poses_of(views), matcher, usual_error
+        self.neighbours = Neighbours(self._poses)
+        self.errors: dict[Pair, float] = {}
         self.agree: dict[Pair, int] = {}
         self.disagree: dict[Pair, int] = {}
 
     def compare(self, pairs: list[Pair]) -> None:
-        if matches := self._matcher.match(pairs):
-            errors = MatchedRays(self._views, matches).errors(self._poses)
-            for (pair, found), error in zip(matches.items(), errors, strict=True):
-                if error < TIGHT:
-                    self.agree[pair] = found.count
-                # A view moved along an orbit hardly moves its epipolar lines, so less will do where the path jumps.
-                elif error > (2 * TIGHT if pair in self._jumps else GROSS):
-                    self.disagree[pair] = found.count
+        if matches := {pair: found for pair, found in self._matcher.match(pairs).items() if pair not in self.errors}:
+            self.errors |= zip(matches, MatchedRays(self._views, matches).errors(self._poses), strict=True)
+        for pair, found in matches.items():
+            if self.errors[pair] < min(TIGHT, AGREES * self._usual_error):
+                self.agree[pair] = found.count
+            elif self.errors[pair] > DISAGREES * self._usual_error:
+                self.disagree[pair] = found.count
 
-    def compare_with_all(self, views: list[int]) -> None:
-        self.compare([(view, other) for view in views for other in self._matcher.photos_read])
+    def is_strong(self, pair: Pair) -> bool:
+        """Whether the pair disagrees, and has nearly as much in common as neighbours have."""
+        usual = float(np.median(list(self.agree.values())))
+        return self.disagree.get(pair, 0) >= max(MIN_CONTRADICTING_MATCHES, 0.4 * usual)
+
+    def find_tears(self) -> list[Pair]:
+        """The steps at which the poses of a path jump and its photos do not."""
+        jumps = self.neighbours.jumps
+        for start in range(0, len(jumps), JUMPS_AT_ONCE):
+            self.compare(some := jumps[start : start + JUMPS_AT_ONCE])
+            if not any(map(self.is_strong, some)):
+                break
+        return list(filter(self.is_strong, jumps))
+
+    def groups(self, tears: list[Pair]) -> DisjointSet:
+        """The views that hold together. The two sides of a tear stay apart, though a fold may make them agree."""
+        groups = DisjointSet(range(len(self._views)))
+        for step in set(self.neighbours.steps) - set(self.neighbours.jumps) - self.disagree.keys():
+            groups.merge(*step)
+        # Long stretches join first. Otherwise one stray view that fits by chance could set them against each other.
+        for first, second in sorted(self.agree, key=lambda p: (-min(map(groups.subset_size, p)), -self.agree[p])):
+            if all({groups[first], groups[second]} != {groups[before], groups[after]} for before, after in tears):
+                groups.merge(first, second)
+        return groups
+
+    def compare_between_groups(self, tears: list[Pair]) -> None:
+        """Seeks, for each group but the largest, the photos outside it that look most like its own."""
+        read = set(self._matcher.photos_read)
+        for group in sorted(self.groups(tears).subsets(), key=len)[:-1]:
+            probes = spread_evenly(sorted(group & read), PROBES)
+            self.compare(self._matcher.lookalikes(probes, sorted(read - group), 3))
+
+    def matches_by_symmetry(self, groups: DisjointSet) -> int:
+        """The most matches that views of one group have against their poses."""
+        largest = np.array(sorted(max(groups.subsets(), key=len).intersection(self._matcher.photos_read)))
+        for view in spread_evenly(largest.tolist(), PROBES):
+            distant = largest[self.neighbours.turns(view, largest) > ALIKE_TURN]
+            self.compare(self._matcher.lookalikes([view], distant.tolist(), 3))
+        false = [pair for pair in self.disagree if self.errors[pair] > GROSS or self.neighbours.turns(*pair) > MAX_TURN]
+        return max((self.disagree[pair] for pair in false if groups.connected(*pair)), default=0)
 
 
-def find_misplaced(views: list[View], matcher: PhotoMatcher, close_pairs: list[Pair]) -> set[int]:
-    """The indices of the misplaced `views`, which are in the order of their names."""
-    neighbours = Neighbours(poses_of(views))
-    verdicts = _Verdicts(views, matcher, neighbours.jumps)
-    read = set(matcher.photos_read)
-    steps = [(view, view + 1) for view in range(len(views) - 1)] if neighbours.is_path else []
-    verdicts.compare(close_pairs + [step for step in steps if read.issuperset(step)])
-    if not verdicts.agree:
+def find_misplaced(
+    views: list[View], matcher: PhotoMatcher, close_pairs: list[Pair], usual_error: float, min_turn: float = 0
+) -> set[int]:
+    """The indices of the misplaced `views`, which are in the order of their names.
+
+    Views that look within `min_turn` radians of the same way are not held against each other.
+    """
+    evidence = _Evidence(views, matcher, usual_error)
+    neighbours, read = evidence.neighbours, set(matcher.photos_read)
+    evidence.compare(close_pairs + [step for step in neighbours.steps if read.issuperset(step)])
+    if not evidence.agree:
         return set()
-    enough = max(MIN_CONTRADICTING_MATCHES, 0.4 * float(np.median(list(verdicts.agree.values()))))
-    for start in range(0, len(neighbours.jumps), JUMPS_AT_ONCE):
-        verdicts.compare(jumps := neighbours.jumps[start : start + JUMPS_AT_ONCE])
-        if all(verdicts.disagree.get(jump, 0) < enough for jump in jumps):
-            break
+    tears = evidence.find_tears()
+    evidence.compare_between_groups(tears)
+    unconfirmed = {view for pair in close_pairs if pair not in evidence.agree for view in pair}
+    doubts = [pair for pair in evidence.disagree if evidence.is_strong(pair) and not unconfirmed.isdisjoint(pair)]
+    if len(read) < len(views) and not neighbours.steps and doubts:
+        # Without a path, a sample tells nothing about the other views.
+        evidence.compare(neighbours.close_pairs(len(views)))
+        evidence.compare_between_groups(tears)
+    evidence.compare_between_groups(tears)
 
-    # Where the poses jump and the photos do not, the path has been folded or torn.
-    tears = [jump for jump in neighbours.jumps if verdicts.disagree.get(jump, 0) >= enough]
-    walked = set(steps) - set(neighbours.jumps) - verdicts.disagree.keys()
-    groups = _join(len(views), walked, verdicts.agree, tears)
-    loners = [sorted(group & read) for group in groups.subsets() if group & read and len(group) <= len(views) / 4]
-    suspects = [group[len(group) // 2] for group in sorted(loners, key=len)[:MAX_SUSPECTS]]
-    verdicts.compare_with_all(suspects)
-    groups = _join(len(views), walked, verdicts.agree, tears)
-    conflicts = tears + [pair for view in suspects if (pair := _best_match(view, groups, verdicts))]
-    conflicts = [pair for pair in conflicts if verdicts.disagree.get(pair, 0) >= enough]
-    if not conflicts:
-        return set()
-
-    largest = sorted(max(groups.subsets(), key=len) & read)
-    verdicts.compare_with_all(spread_evenly(largest, 4))
-    by_symmetry = max((count for pair, count in verdicts.disagree.items() if groups.connected(*pair)), default=0)
+    groups = evidence.groups(tears)
+    against: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for pair, count in evidence.disagree.items():
+        small, large = sorted(pair, key=groups.subset_size)
+        is_outvoted = pair in tears or groups.subset_size(large) >= 2 * groups.subset_size(small)
+        if is_outvoted and not groups.connected(*pair) and neighbours.turns(*pair) >= min_turn:
+            against[groups[small], groups[large]].append(count)
+    enough = max(MIN_CONTRADICTING_MATCHES, 0.4 * float(np.median(list(evidence.agree.values()))))
+    against = {sides: counts for sides, counts in against.items() if sum(sorted(counts)[-2:]) >= enough}
+    by_symmetry = evidence.matches_by_symmetry(groups) if against else 0
     misplaced: set[int] = set()
-    for pair in sorted(conflicts, key=lambda pair: -max(map(groups.subset_size, pair))):
-        if verdicts.disagree[pair] > ABOVE_SYMMETRY * by_symmetry and misplaced.isdisjoint(pair):
-            misplaced |= groups.subset(min(pair[::-1], key=groups.subset_size))
+    for (small, large), counts in sorted(against.items(), key=lambda item: -groups.subset_size(item[0][1])):
+        if max(counts) > ABOVE_SYMMETRY * by_symmetry and large not in misplaced:
+            misplaced |= groups.subset(small)
     return misplaced if len(misplaced) <= len(views) / 2 else set()
-
-
-def _join(count: int, walked: set[Pair], agree: dict[Pair, int], tears: list[Pair]) -> DisjointSet:
-    """Groups of views that hold together. The two sides of a tear stay apart, though a fold may make them agree."""
-    groups = DisjointSet(range(count))
-    for step in walked:
-        groups.merge(*step)
-    for first, second in sorted(agree, key=lambda pair: -agree[pair]):
-        if all({groups[first], groups[second]} != {groups[before], groups[after]} for before, after in tears):
-            groups.merge(first, second)
-    return groups
-
-
-def _best_match(view: int, groups: DisjointSet, verdicts: _Verdicts) -> Pair | None:
-    """The strongest contradiction between `view` and a group at least three times as large as its own."""
-    size = groups.subset_size(view)
-    pairs = [pair for pair in verdicts.disagree if view in pair and max(map(groups.subset_size, pair)) >= 3 * size]
-    return max(pairs, key=verdicts.disagree.__getitem__, default=None)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from core_ns.cameras.colmap_lenses import FITTED_MODELS, fit_lens
-from core_ns.cameras.lens import DISTORTION_KEYS, FOCAL_KEYS, Lens, parse_lens
+from core_ns.cameras.lens import DISTORTION_KEYS, FOCAL_KEYS, Lens, parse_lens, whole_ratio
 from core_ns.capture.images import Size
 
 Keys = Mapping[str, Any]
@@ -109,7 +109,7 @@ def _field_of_view(lens: Lens) -> float:
 def _mend_units(keys: Keys, lens: Lens) -> tuple[dict[str, Any], str | None]:
     """The keys to change, and why. Each case is one that no real camera gives."""
     width, height = lens.size
-    if 0 < lens.cx < 1 and 0 < lens.cy < 1 and min(lens.size) > 2:
+    if 0.2 < lens.cx < 0.8 and 0.2 < lens.cy < 0.8 and min(lens.size) > 2:
         changes = {"cx": lens.cx * width, "cy": lens.cy * height}
         if "fl_x" not in keys or lens.fx > max(lens.size) / 12:
             return changes, "cx and cy are fractions of the image's size, and were read so."
@@ -124,7 +124,7 @@ def _mend_units(keys: Keys, lens: Lens) -> tuple[dict[str, Any], str | None]:
     if "w" not in keys and "h" not in keys and down > 0 and 0.85 < across / down < 1.18 and not 0.8 < across < 1.25:
         factor = lens.fx / by_angle.fx
         if not 0.85 < factor / across < 1.18 or factor == 1:
-            factor = _whole_ratio((across + down) / 2)
+            factor = whole_ratio((across + down) / 2)
         size = {"w": width * factor, "h": height * factor}
         return (
             size,
@@ -135,9 +135,3 @@ def _mend_units(keys: Keys, lens: Lens) -> tuple[dict[str, Any], str | None]:
         changes = {"fl_x": by_angle.fx, "fl_y": by_angle.fy}
         return changes, "fl_x is too short to be in pixels, as if in millimetres. The field of view was used."
     return {}, None
-
-
-def _whole_ratio(factor: float) -> float:
-    """The nearest whole number or its reciprocal, if `factor` is as close to that as a lens's centre can tell."""
-    whole = round(factor) if factor > 1 else 1 / round(1 / factor)
-    return whole if abs(whole / factor - 1) < 0.04 else factor

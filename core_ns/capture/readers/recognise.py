@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from core_ns.capture.checks.poses import check_poses
 from core_ns.capture.readers.colmap import find_models, read_colmap
@@ -10,28 +11,30 @@ from core_ns.capture.readers.transforms_json import read_blender, read_transform
 from core_ns.capture.views import SPLITS, Capture
 from core_ns.errors import UserError
 
+Check = Literal["fixed", "refined"] | None
+"""What training does with the cameras, which decides how well they must fit. None takes them on trust."""
 
-def read_capture(path: Path, mend: bool = True, check: bool = True) -> Capture:
+
+def read_capture(path: Path, mend: bool = True, check: Check = "fixed") -> Capture:
     """Reads the capture at `path`, a folder or its poses file.
 
-    Without `check` its poses are not compared with its photos. Without `mend` it is taken wholly as written, which
-    is what runs of format 1 were trained on.
+    Without `mend` it is taken as written and not checked, which is what runs of format 1 were trained on.
     """
     capture = _read(path, mend)
     return _mended(capture, path, check) if mend else capture
 
 
-def read_llff_capture(path: Path, mend: bool = True, check: bool = True) -> Capture:
+def read_llff_capture(path: Path, mend: bool = True, check: Check = "fixed") -> Capture:
     """Reads the LLFF poses at `path`, whatever else the folder holds."""
     capture = read_llff(path / POSES_NAME if path.is_dir() else path, mend)
     return _mended(capture, path, check) if mend else capture
 
 
-def _mended(capture: Capture, path: Path, check: bool) -> Capture:
+def _mended(capture: Capture, path: Path, check: Check) -> Capture:
     # A tool that turned one photo turned them all.
     if any(view.picture == "displayed" for view in capture.views):
         capture = replace(capture, views=[view.as_displayed() for view in capture.views])
-    return (check_poses(capture, path) if check else capture).right_handed()
+    return (check_poses(capture, path, check == "refined") if check else capture).right_handed()
 
 
 def _read(path: Path, mend: bool) -> Capture:
