@@ -48,6 +48,19 @@ class HeldOutSample:
             scores = [self._score(view) for view in self.views] or self._choose_and_score()
         return sum(scores) / len(scores)
 
+    def psnr_without_scene(self) -> float:
+        """What the chosen pixels score against the training photos' average, or if better their own mean colour."""
+        datamanager, cameras = self._pipeline.datamanager, self._dataset.cameras
+        some = some_views(len(datamanager.train_dataset), _VIEWS_WANTED).tolist()
+        thumbnails = [torch.tensor(datamanager.thumbnail(view)) for view in some]
+        scores = []
+        for view in self.views:
+            places = view.pixels[:, 1:] / torch.cat([cameras.height[view.index], cameras.width[view.index]])
+            colours = [each[(places * torch.tensor(each.shape[:2])).long().unbind(1)] / 255 for each in thumbnails]
+            guesses = torch.stack(colours).mean(0), view.colours.mean(0)
+            scores.append(max(float(psnr(guess, view.colours)) for guess in guesses))
+        return sum(scores) / len(scores)
+
     def _choose_and_score(self) -> list[float]:
         count, start = len(self._dataset), time.monotonic()
         self._render(0, self._draw_pixels(0, _PROBE_RAYS, None))

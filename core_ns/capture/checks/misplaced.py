@@ -5,8 +5,6 @@ where the poses say they cannot. Photos of a symmetric scene do that too, so a c
 matches than those that arise within a group.
 """
 
-from collections import defaultdict
-
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -17,8 +15,8 @@ from core_ns.capture.images import spread_evenly
 from core_ns.capture.views import View
 
 JUMPS_AT_ONCE = 6
-MIN_CONTRADICTING_MATCHES = 20
-ABOVE_SYMMETRY = 1.3
+MIN_CONTRADICTING_MATCHES = 18
+ABOVE_SYMMETRY = 1.5
 AGREES, DISAGREES = 4, 12
 """As multiples of the capture's usual error."""
 PROBES = 6
@@ -75,14 +73,15 @@ class _Evidence:
             probes = spread_evenly(sorted(group & read), PROBES)
             self.compare(self._matcher.lookalikes(probes, sorted(read - group), 3))
 
-    def matches_by_symmetry(self, groups: DisjointSet) -> int:
-        """The most matches that views of one group have against their poses."""
-        largest = np.array(sorted(max(groups.subsets(), key=len).intersection(self._matcher.photos_read)))
-        for view in spread_evenly(largest.tolist(), PROBES):
-            distant = largest[self.neighbours.turns(view, largest) > ALIKE_TURN]
-            self.compare(self._matcher.lookalikes([view], distant.tolist(), 3))
+    def matches_by_symmetry(self, trusted: set[int]) -> int:
+        """The most matches that two of the `trusted` views have against their poses."""
+        read = np.array(sorted(trusted.intersection(self._matcher.photos_read)))
+        pairs = []
+        for view in spread_evenly(read.tolist(), 2 * PROBES):
+            pairs += self._matcher.lookalikes([view], read[self.neighbours.turns(view, read) > ALIKE_TURN].tolist(), 3)
+        self.compare(pairs)
         false = [pair for pair in self.disagree if self.errors[pair] > GROSS or self.neighbours.turns(*pair) > MAX_TURN]
-        return max((self.disagree[pair] for pair in false if groups.connected(*pair)), default=0)
+        return max((self.disagree[pair] for pair in false if trusted.issuperset(pair)), default=0)
 
 
 def find_misplaced(
@@ -108,17 +107,16 @@ def find_misplaced(
     evidence.compare_between_groups(tears)
 
     groups = evidence.groups(tears)
-    against: dict[tuple[int, int], list[int]] = defaultdict(list)
-    for pair, count in evidence.disagree.items():
-        small, large = sorted(pair, key=groups.subset_size)
-        is_outvoted = pair in tears or groups.subset_size(large) >= 2 * groups.subset_size(small)
-        if is_outvoted and not groups.connected(*pair) and neighbours.turns(*pair) >= min_turn:
-            against[groups[small], groups[large]].append(count)
-    enough = max(MIN_CONTRADICTING_MATCHES, 0.4 * float(np.median(list(evidence.agree.values()))))
-    against = {sides: counts for sides, counts in against.items() if sum(sorted(counts)[-2:]) >= enough}
-    by_symmetry = evidence.matches_by_symmetry(groups) if against else 0
+    conflicts = [
+        sorted(pair, key=groups.subset_size)
+        for pair in evidence.disagree
+        if evidence.is_strong(pair) and not groups.connected(*pair) and neighbours.turns(*pair) >= min_turn
+    ]
+    by_symmetry = evidence.matches_by_symmetry(max(groups.subsets(), key=len)) if conflicts else 0
     misplaced: set[int] = set()
-    for (small, large), counts in sorted(against.items(), key=lambda item: -groups.subset_size(item[0][1])):
-        if max(counts) > ABOVE_SYMMETRY * by_symmetry and large not in misplaced:
+    for small, large in sorted(conflicts, key=lambda pair: -groups.subset_size(pair[1])):
+        pair, size = (min(small, large), max(small, large)), groups.subset_size(large)
+        is_outvoted = pair in tears or size >= max(2 * groups.subset_size(small), len(matcher.photos_read) / 3)
+        if is_outvoted and evidence.disagree[pair] > ABOVE_SYMMETRY * by_symmetry and large not in misplaced:
             misplaced |= groups.subset(small)
     return misplaced if len(misplaced) <= len(views) / 2 else set()
