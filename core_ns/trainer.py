@@ -317,7 +317,8 @@ class FastTrainer(Trainer):
                 for callback in self.callbacks:
                     callback.run_callback_at_location(self.step, TrainingCallbackLocation.AFTER_TRAIN)
                 if self.reports_end:
-                    report_end(self.pipeline, self.base_dir / "config.yml", self._steps_done > self._start_step)
+                    steps = self._steps_done
+                    report_end(self.pipeline, self.base_dir / "config.yml", steps, steps > self._start_step)
             if not self.config.viewer.quit_on_train_completion:
                 self._train_complete_viewer()
             return

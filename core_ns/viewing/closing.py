@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from core_ns.errors import UserError
 from core_ns.system.console import say
+from core_ns.viewing.fog import fog_warning
 from core_ns.viewing.held_out import HeldOutSample
 
 if TYPE_CHECKING:
@@ -16,12 +17,12 @@ if TYPE_CHECKING:
 _ESTIMATE_SECONDS = 1.5
 
 
-def report_end(pipeline: FastPipeline, config_path: Path, has_trained: bool) -> None:
-    """Print an estimate of what ns-eval would find, and the commands that a user wants next.
+def report_end(pipeline: FastPipeline, config_path: Path, steps: int, has_trained: bool) -> None:
+    """Print an estimate of what ns-eval would find after `steps`, and the commands that a user wants next.
 
     A finished run that was only saved again gets no estimate, since its photos may be gone.
     """
-    say(f"Training finished. {_estimate(pipeline) if has_trained else ''}".strip())
+    say(f"Training finished. {_estimate(pipeline, steps) if has_trained else ''}".strip())
     export = pipeline.export_commands()[0]
     commands = {
         "Look at it": ["ns-viewer", "--load-config", str(config_path)],
@@ -32,13 +33,14 @@ def report_end(pipeline: FastPipeline, config_path: Path, has_trained: bool) -> 
         say(f"{purpose} with: {shlex.join(words)}")
 
 
-def _estimate(pipeline: FastPipeline) -> str:
+def _estimate(pipeline: FastPipeline, steps: int) -> str:
     try:
         dataset = pipeline.datamanager.held_out_dataset("test")
-        if not dataset.metadata.get("held_out", True):
-            return "The run holds out no views."
-        sample = HeldOutSample(pipeline, dataset, _ESTIMATE_SECONDS)
-        score = sample.psnr()
+        sample, line = None, "The run holds out no views."
+        if dataset.metadata.get("held_out", True):
+            sample = HeldOutSample(pipeline, dataset, _ESTIMATE_SECONDS)
+            score, count = sample.psnr(), len(sample.views)
+            line = f"Held-out PSNR: about {score:.1f} dB, from some pixels of {count} of {len(dataset)} views."
+        return f"{line}\n{fog_warning(pipeline, sample, steps)}"
     except UserError as error:  # the run itself is saved and sound
         return f"Its held-out views could not be scored: {error}"
-    return f"Held-out PSNR: about {score:.1f} dB, from some pixels of {len(sample.views)} of {len(dataset)} views."

@@ -22,9 +22,9 @@ def fog_warning(pipeline: FastPipeline, held_out: HeldOutSample | None, steps: i
     if steps < MIN_STEPS or (held_out and not _is_fog(held_out)):
         return ""
     # Refined cameras may drift away from the held-out ones, together with a sound scene.
-    if held_out is None or datamanager.config.refines_cameras:
-        if not _is_fog(HeldOutSample(pipeline, datamanager.train_dataset, _SECONDS)):
-            return ""
+    needs_training_views = held_out is None or datamanager.config.refines_cameras
+    if needs_training_views and not _is_fog(HeldOutSample(pipeline, datamanager.train_dataset, _SECONDS)):
+        return ""
     return (
         "The result is fog: it shows the views hardly better than an average of the photos does. Unless the run was "
         f"too short, the poses or lenses do not fit the photos. {new_poses_advice(datamanager.config.dataparser.data)}"

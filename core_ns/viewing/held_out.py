@@ -41,12 +41,14 @@ class HeldOutSample:
         self._pipeline, self._dataset, self._seconds = pipeline, dataset, seconds
         self._generator = torch.Generator().manual_seed(0)
         self.views: list[_View] = []
+        self.last_psnr: float | None = None
 
     def psnr(self) -> float:
         """The mean of the views' PSNR, as ns-eval takes it."""
         with evaluating(self._pipeline.model):
             scores = [self._score(view) for view in self.views] or self._choose_and_score()
-        return sum(scores) / len(scores)
+        self.last_psnr = sum(scores) / len(scores)
+        return self.last_psnr
 
     def psnr_without_scene(self) -> float:
         """What the chosen pixels score against the training photos' average, or if better their own mean colour."""

@@ -62,7 +62,7 @@ def assert_same(actual, expected, atol=1e-4):
 
 
 def convert_to_colmap(folder, model="sparse/0", suffix=".bin", camera_model="OPENCV", num_params=8):
-    capture = read_capture(folder)
+    capture = read_capture(folder, check=None)
     lens = capture.views[0].lens
     params = [lens.fx, lens.fy, lens.cx, lens.cy, *lens.distortion[:2], *lens.distortion[4:], 0, 0, 0, 0]
     cameras = {7: colmap.Camera(7, camera_model, *lens.size, np.array(params[:num_params]))}
@@ -86,7 +86,7 @@ def convert_to_colmap(folder, model="sparse/0", suffix=".bin", camera_model="OPE
 def convert_to_llff(folder, factor=4):
     """Leaves only the reduced images, as the public scenes do."""
     rows = []
-    for view in read_capture(folder).views:
+    for view in read_capture(folder, check=None).views:
         right, up, backward, position = view.pose.T
         sizes = factor * np.array([view.lens.size[1], view.lens.size[0], view.lens.fx])
         rows.append([*np.column_stack([-up, right, backward, position, sizes]).flat, 2.5, 8.0])

@@ -18,6 +18,7 @@ EXACT = 0.005
 TIGHT = 0.008
 GROSS = 0.05
 """Nothing can be learnt from cameras that are this far out, unless they are refined."""
+MIN_PARALLAX = np.radians(2)
 TRUE_SHARE = 0.3
 """Cameras pass if this share of a pair's matches fits. The others may be repeats of a pattern, or things that move."""
 
@@ -62,6 +63,16 @@ class MatchedRays:
         to_end = np.minimum(np.linalg.norm(seen - far, axis=-1), np.linalg.norm(seen - near, axis=-1))
         errors = np.nan_to_num(np.where(is_beside, to_line, to_end) / self._picture_angles.clip(1e-9), nan=1.0)
         return np.sort(errors, axis=1)[:, int(share * errors.shape[1])].clip(NOISE)
+
+    def triangulate(self, poses: Array) -> tuple[Array, Array]:
+        """The points [M, 3] of the matches that have parallax, and their distances [M] from the first camera."""
+        first, second = poses[self._pairs.T]
+        a = self._directions[:, 0] @ first[:, :, :3].swapaxes(1, 2)
+        b = self._directions[:, 1] @ second[:, :, :3].swapaxes(1, 2)
+        baseline, cosine = second[:, None, :, 3] - first[:, None, :, 3], _dot(a, b)
+        distances = (_dot(a, baseline) - cosine * _dot(b, baseline)) / (1 - cosine**2).clip(1e-12)
+        is_known = (cosine < np.cos(MIN_PARALLAX)) & (distances > 0)
+        return (first[:, None, :, 3] + distances[..., None] * a)[is_known], distances[is_known]
 
 
 def _dot(a: Array, b: Array) -> Array:

@@ -20,6 +20,7 @@ ABOVE_SYMMETRY = 1.5
 AGREES, DISAGREES = 4, 12
 """As multiples of the capture's usual error."""
 PROBES = 6
+NEAR_TEAR = 12
 
 
 class _Evidence:
@@ -36,7 +37,8 @@ class _Evidence:
         if matches := {pair: found for pair, found in self._matcher.match(pairs).items() if pair not in self.errors}:
             self.errors |= zip(matches, MatchedRays(self._views, matches).errors(self._poses), strict=True)
         for pair, found in matches.items():
-            if self.errors[pair] < min(TIGHT, AGREES * self._usual_error):
+            # Cameras that face a small subject from opposite sides agree with almost any matches.
+            if self.errors[pair] < min(TIGHT, AGREES * self._usual_error) and self.neighbours.turns(*pair) < MAX_TURN:
                 self.agree[pair] = found.count
             elif self.errors[pair] > DISAGREES * self._usual_error:
                 self.disagree[pair] = found.count
@@ -53,13 +55,20 @@ class _Evidence:
             self.compare(some := jumps[start : start + JUMPS_AT_ONCE])
             if not any(map(self.is_strong, some)):
                 break
-        return list(filter(self.is_strong, jumps))
+        tears = list(filter(self.is_strong, jumps))
+        # A short run may come back to the path by a step that is no jump.
+        near = [step for step in self.neighbours.steps if any(abs(step[0] - tear[0]) < NEAR_TEAR for tear in tears)]
+        self.compare(near + [(first - 1, second) for first, second in near if first])
+        return tears
 
     def groups(self, tears: list[Pair]) -> DisjointSet:
         """The views that hold together. The two sides of a tear stay apart, though a fold may make them agree."""
         groups = DisjointSet(range(len(self._views)))
+        # The photos show a path that goes on past these.
+        strays = {view for tear in tears for view in tear if (view - 1, view + 1) in self.agree}
         for step in set(self.neighbours.steps) - set(self.neighbours.jumps) - self.disagree.keys():
-            groups.merge(*step)
+            if strays.isdisjoint(step):
+                groups.merge(*step)
         # Long stretches join first. Otherwise one stray view that fits by chance could set them against each other.
         for first, second in sorted(self.agree, key=lambda p: (-min(map(groups.subset_size, p)), -self.agree[p])):
             if all({groups[first], groups[second]} != {groups[before], groups[after]} for before, after in tears):
@@ -72,6 +81,12 @@ class _Evidence:
         for group in sorted(self.groups(tears).subsets(), key=len)[:-1]:
             probes = spread_evenly(sorted(group & read), PROBES)
             self.compare(self._matcher.lookalikes(probes, sorted(read - group), 3))
+
+    def adjoins(self, group: set[int], other: set[int]) -> bool:
+        """Whether `group` goes on where `other` ends, and agrees with it there. A fold would lie on top of it."""
+        gaps = [self.neighbours.gaps(view, sorted(other)).min() for view in spread_evenly(sorted(group), PROBES)]
+        agrees = any(not group.isdisjoint(pair) and not other.isdisjoint(pair) for pair in self.agree)
+        return agrees and bool(np.median(gaps) > ALIKE_TURN)
 
     def matches_by_symmetry(self, trusted: set[int]) -> int:
         """The most matches that two of the `trusted` views have against their poses."""
@@ -117,6 +132,8 @@ def find_misplaced(
     for small, large in sorted(conflicts, key=lambda pair: -groups.subset_size(pair[1])):
         pair, size = (min(small, large), max(small, large)), groups.subset_size(large)
         is_outvoted = pair in tears or size >= max(2 * groups.subset_size(small), len(matcher.photos_read) / 3)
-        if is_outvoted and evidence.disagree[pair] > ABOVE_SYMMETRY * by_symmetry and large not in misplaced:
+        if not is_outvoted or evidence.disagree[pair] <= ABOVE_SYMMETRY * by_symmetry or misplaced & {small, large}:
+            continue
+        if not evidence.adjoins(groups.subset(small), groups.subset(large)):
             misplaced |= groups.subset(small)
     return misplaced if len(misplaced) <= len(views) / 2 else set()

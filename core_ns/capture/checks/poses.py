@@ -1,16 +1,17 @@
 """Checks a capture's poses against its photos, and mends what has one clear explanation."""
 
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from core_ns.cameras.rig import Rig
+from core_ns.capture.checks.advice import new_poses_advice
 from core_ns.capture.checks.epipolar import EXACT, GROSS, NOISE, TIGHT, MatchedRays, poses_of
 from core_ns.capture.checks.matching import Matches, Pair, PhotoMatcher
 from core_ns.capture.checks.misplaced import JUMPS_AT_ONCE, find_misplaced
 from core_ns.capture.checks.neighbours import ALIKE_TURN, MAX_TURN, Neighbours
+from core_ns.capture.checks.points import lie_elsewhere
 from core_ns.capture.checks.readings import CLEARLY_BETTER, MIN_PAIRS, Reading, best_reading, list_readings
 from core_ns.capture.files import natural_key
 from core_ns.capture.images import spread_evenly
@@ -56,6 +57,9 @@ def check_poses(capture: Capture, data: Path, is_refined: bool = False) -> Captu
     if error < TIGHT and len(matches) >= len(pairs) / 5:
         for index in find_misplaced(views, matcher, pairs, error, MAX_TURN if is_refined else 0):
             views[index] = replace(views[index], fault=MISPLACED)
+        if capture.points and lie_elsewhere(capture.points, views, matches):
+            capture = replace(capture, points=None)
+            notes.append("The sparse points were left out, because they are not in the frame of the poses.")
     elif cause := _contradiction(views, matcher, pairs, is_refined):
         raise _refusal(capture, data, f"the poses do not fit the photos, in any convention: {cause}")
     elif len(matches) >= 2 * MIN_PAIRS and error > 1.5 * TIGHT:
@@ -72,10 +76,6 @@ def check_poses(capture: Capture, data: Path, is_refined: bool = False) -> Captu
         views = [checked.get(index, view) for index, view in enumerate(capture.views)]
     notes = capture.notes + reading.describe() + notes
     return replace(capture, views=views, notes=notes, is_ordered=reading.is_paired_anew)
-
-
-def new_poses_advice(data: Path) -> str:
-    return f"To find new poses from the photos, run: ns-camp poses --data {shlex.quote(str(data))} --output-dir FOLDER"
 
 
 def _sample_pairs(readings: list[Reading]) -> list[Pair]:

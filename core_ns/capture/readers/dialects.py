@@ -24,11 +24,12 @@ _UNSUPPORTED_LENSES = ("ftheta_p0", "ftheta_p1", "equirectangular", "orthographi
 _READ = """
     file_path transform_matrix mask_path depth_path depth_file_path ply_file_path integer_depth_scale w h cx cy
     camera_model is_fisheye latlong distortion_params fisheye_crop_radius orientation_override focal focal_length
-    train_filenames val_filenames test_filenames k k0 k5 k6 p0 s0 s1 s2 s3 sx1 sy1 omega alpha beta
+    train_filenames val_filenames test_filenames k k0 k5 k6 p0 s0 s1 s2 s3 sx1 sy1 omega alpha beta sensor_width
 """
 _HARMLESS = """
     aabb aabb_scale scale offset render_aabb near far sharpness sharpen importance_sampling n_extra_learnable_dims
     rotation applied_transform applied_scale colmap_im_id timestamp id name version psnr written_by
+    left_out
 """
 _KNOWN = {*_READ.split(), *_HARMLESS.split(), *FOCAL_KEYS, *DISTORTION_KEYS}
 
@@ -87,7 +88,9 @@ def read_lens(written: Keys, default_size: Size) -> tuple[Lens, str | None]:
     model = str(keys.get("camera_model", "FULL_OPENCV" if keys.get("k5") or keys.get("k6") else "OPENCV")).upper()
     keys["camera_model"] = model = _MODELS.get(model, model)
     if not any(key in keys for key in FOCAL_KEYS) and (focal := keys.get("focal_length", keys.get("focal"))):
-        keys["fl_x"] = focal
+        # Blender gives both in millimetres.
+        width = float(keys.get("w", default_size[0]))
+        keys["fl_x"] = float(focal) * width / float(keys.get("sensor_width") or width)
     if model in FITTED_MODELS:
         pinhole = parse_lens(keys | {"camera_model": "OPENCV", "distortion_params": [0] * 6}, default_size)
         return fit_lens(model, pinhole, keys), None
