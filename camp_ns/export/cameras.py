@@ -12,7 +12,6 @@ import torch
 from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from PIL import Image
-from trimesh import PointCloud
 
 from camp_ns.export.migrations import unchanged_export
 from camp_ns.export.plot import plot_changes
@@ -142,4 +141,8 @@ def _write_points(views: list[ReviewedView], scene: Scene, file: IO[bytes]) -> N
     points = torch.cat([view.points for view in views])
     colours = torch.cat([view.colours for view in views]).mul(255).round().byte()
     positions = torch.nn.functional.pad(points.double(), (0, 1), value=1) @ scene.to_input_frame[:3].T
-    PointCloud(positions.numpy(), colours.numpy()).export(file, "ply")
+    # trimesh would round to 32 bits, which far from the origin leaves steps of half a metre.
+    properties = [*(f"double {axis}" for axis in "xyz"), *(f"uchar {name}" for name in ("red", "green", "blue"))]
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
+    file.write("\n".join([*header, *(f"property {each}" for each in properties), "end_header\n"]).encode())
+    file.write(np.hstack([positions.numpy().astype("<f8", order="C").view(np.uint8), colours.numpy()]).tobytes())

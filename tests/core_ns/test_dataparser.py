@@ -65,7 +65,7 @@ def test_a_processed_folder_is_read_once_and_left_alone(tmp_path, monkeypatch):
 
 
 def test_no_capture(tmp_path):
-    with refused(str(tmp_path), "is not a capture", "ns-process-data"):
+    with refused(str(tmp_path), "is not a capture", "ns-camp poses"):
         parse(tmp_path)
     with refused("typo does not exist"):
         parse(tmp_path / "typo")
