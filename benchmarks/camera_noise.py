@@ -122,7 +122,12 @@ def camera_errors(estimate: Path, scene: Path, left_out: Container[int] = ()) ->
         for frame in json.loads(estimate.read_text())["frames"]
     }
     found = [by_image[frame["file_path"]] for frame in truth]
-    true_poses, poses = _poses(truth), _poses(found)
+    focal_pixels = np.mean([abs(a["fl_x"] - b["fl_x"]) for a, b in zip(found, truth, strict=True)])
+    return pose_errors(_poses(truth), _poses(found)) | {"focal_pixels": float(focal_pixels)}
+
+
+def pose_errors(true_poses: NDArray[np.float64], poses: NDArray[np.float64]) -> dict[str, float]:
+    """Mean errors of camera-to-world matrices, after the similarity that best aligns their positions."""
     true_positions, positions = (each[:, :3, 3] - each[:, :3, 3].mean(0) for each in (true_poses, poses))
     turn = Rotation.align_vectors(true_positions, positions)[0]
     positions = turn.apply(positions) * np.linalg.norm(true_positions) / np.linalg.norm(positions)
@@ -130,7 +135,6 @@ def camera_errors(estimate: Path, scene: Path, left_out: Container[int] = ()) ->
     return {
         "rotation_degrees": float(np.degrees(turns.magnitude()).mean()),
         "position": float(np.linalg.norm(positions - true_positions, axis=1).mean()),
-        "focal_pixels": float(np.mean([abs(a["fl_x"] - b["fl_x"]) for a, b in zip(found, truth, strict=True)])),
     }
 
 

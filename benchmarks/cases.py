@@ -204,6 +204,41 @@ class OpeningMany:
     added_seconds: float
 
 
+@dataclass(frozen=True)
+class Clip:
+    """A generated 4K video, with `rate` frames a second."""
+
+    seconds: int
+    rate: int
+
+
+@dataclass(frozen=True)
+class Posing:
+    """ns-camp poses on a scene's video, or on its photos alone."""
+
+    scene: str | Clip
+    seconds: float | None = None
+    has_poses: bool = False
+    """Whether the scene's own poses are there to compare with."""
+    shuffle: bool = False
+    times_as_fast: float | None = None
+    """With this, pycolmap's defaults are run as well."""
+    targets: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BareStart:
+    """ns-train on a scene's video or bare photos, with the posing in its time, and for mpi-fast the page's export."""
+
+    scene: str
+    minutes: float | None = None
+    psnr: float | None = None
+    beside: str | None = None
+    """The case that trains on the given poses."""
+    method: str = "tensorf-vm"
+    steps: int | None = None
+
+
 Case = (
     Training
     | Refinement
@@ -221,6 +256,8 @@ Case = (
     | TrainingOn
     | Opening
     | OpeningMany
+    | Posing
+    | BareStart
 )
 
 _SHORT = 2200
@@ -250,6 +287,10 @@ def _harmless(case: str) -> dict[str, tuple[str, str, float]]:
     return dict.fromkeys(("psnr", "psnr_refined"), (case, "psnr", -0.2))
 
 
+def _known_poses(scene: str, seconds: float | None = None, shuffle: bool = False) -> Posing:
+    return Posing(scene, seconds, True, shuffle, targets={"placed_percent": 98, "rotation_degrees": 0.3})
+
+
 CASES: dict[str, Case] = {
     "lego": Training("lego", 15, 36.5, memory_gb=3, checkpoint_mb=75),
     "mic": Training("mic", 15, 34.6, memory_gb=3, checkpoint_mb=75),
@@ -261,6 +302,7 @@ CASES: dict[str, Case] = {
     "fern": Training("fern", 15, 25.3, memory_gb=4),
     "horns": Training("horns", 15, 28.2, memory_gb=4),
     "train": Training("train", 15, 20.5, memory_gb=4),
+    "garden": Training("garden", 15, None),
     **_noisy("lego"),
     **_noisy("mic"),
     "lego-exact": Refinement("lego", 15, None, margins=_harmless("lego")),
@@ -293,6 +335,18 @@ CASES: dict[str, Case] = {
     "lego-on": TrainingOn("lego", first_steps=2000, steps=8000, margin=0.3),
     "open": Opening("lego", seconds=2),
     "open-many": OpeningMany("1000-images", views=(50, 300, 1000), added_seconds=1),
+    "banana-poses": Posing("banana", 20),
+    **{f"{scene}-poses": _known_poses(scene) for scene in ("fox", "fern", "horns")},
+    "garden-poses": _known_poses("garden", 180, shuffle=True),
+    "train-poses": _known_poses("train", 180),
+    "can-poses": Posing("can", 90, targets={"placed_percent": 100, "largest_turn_degrees": 25}),
+    "fox-poses-colmap": Posing("fox", times_as_fast=6),
+    "garden-poses-colmap": Posing("garden", times_as_fast=5),
+    "4k-poses": Posing(Clip(180, 30), targets={"memory_gb": 3}),
+    "4k-poses-2fps": Posing(Clip(180, 2), targets={"memory_gb": 3}),
+    **{f"{scene}-bare": BareStart(scene, beside=scene) for scene in ("fox", "garden", "train", "fern", "horns")},
+    "can-video": BareStart("can", 10, 32),
+    "fern-bare-page": BareStart("fern", 2, beside="fern-mpi", method="mpi-fast"),
     "import": ImportCost(seconds=0.3),
     "scaling": Scaling("lego", copies=10, steps=400),
     "start": Start("lego", "tensorf-vm", 15),

@@ -44,10 +44,10 @@ def train(
     return config.parent, usage
 
 
-def evaluate(folder: Path, method: str, run: Path, with_lpips: bool = False) -> Figures:
+def evaluate(folder: Path, method: str, run: Path, with_lpips: bool = False, **variables: str) -> Figures:
     scores = folder / "scores.json"
     flags = ("--load-config", run / "config.yml", "--output-path", scores)
-    variables = registering(method) | ({"FASTFIELDS_LPIPS": "1"} if with_lpips else {})
+    variables |= registering(method) | ({"FASTFIELDS_LPIPS": "1"} if with_lpips else {})
     run_measured(folder / "eval.log", tool("ns-eval"), *flags, variables=variables)
     evaluation = json.loads(scores.read_text())
     return {

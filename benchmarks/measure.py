@@ -15,6 +15,7 @@ from benchmarks.cases import (
     DEMO,
     GENERATED,
     REFERENCE_STEP_SECONDS,
+    BareStart,
     Case,
     Export,
     ImportCost,
@@ -22,6 +23,7 @@ from benchmarks.cases import (
     OpeningMany,
     Peer,
     Planes,
+    Posing,
     Preconditioning,
     Refinement,
     Rendering,
@@ -35,6 +37,7 @@ from benchmarks.cases import (
 )
 from benchmarks.commands import STEP_TIME, Figures, as_targets, evaluate, probe, registering, train
 from benchmarks.exports import run_export
+from benchmarks.posing import bare_input, run_bare_start, run_posing
 from benchmarks.process import CannotMeasure, last_number, run_measured, tool
 from benchmarks.saved_runs import open_many, train_on
 from benchmarks.sweep import run_sweep, time_start
@@ -42,6 +45,8 @@ from benchmarks.sweep import run_sweep, time_start
 CALIBRATION_STEPS = 7
 # A run compiles all its kernels before its first step, so after this the timed one finds them cached.
 WARM_UP_STEPS = 1
+FOUND_POSES_DB = 0.2
+"""What training on poses that we found may lose against the given ones."""
 
 
 def time_stock_step(data: Path, folder: Path) -> float:
@@ -105,6 +110,12 @@ class Bench:
             case Sweep():
                 self._warm_up(case.method, capture := self._scene(case.scene), folder)
                 return run_sweep(case, capture, folder)
+            case Posing():
+                bare = bare_input(case.scene, self.data, self.generated, folder, case.shuffle)
+                targets = {"seconds": case.seconds and self._budget(case.seconds), "times_as_fast": case.times_as_fast}
+                return as_targets(case.targets | targets) | run_posing(case, bare, self.data, folder)
+            case BareStart():
+                return self._bare_start(case, folder)
 
     def _budget(self, seconds: float) -> float:
         return seconds * self.stock_step_seconds / REFERENCE_STEP_SECONDS
@@ -141,6 +152,12 @@ class Bench:
     def _training(self, case: Training, folder: Path) -> Figures:
         targets = {"psnr": case.psnr, "memory_gb": case.memory_gb, "checkpoint_mb": case.checkpoint_mb}
         return self._trained_and_scored(case, self._scene(case.scene), folder) | as_targets(targets)
+
+    def _bare_start(self, case: BareStart, folder: Path) -> Figures:
+        self._warm_up(case.method, self._scene("tiny"), folder)
+        figures = run_bare_start(case, bare_input(case.scene, self.data, self.generated, folder), folder)
+        psnr = self.results[case.beside]["psnr"] - FOUND_POSES_DB if case.beside in self.results else case.psnr
+        return figures | as_targets({"psnr": psnr, "seconds": case.minutes and self._budget(60 * case.minutes)})
 
     def _refinement(self, case: Refinement, folder: Path) -> Figures:
         scene = self.data / case.scene

@@ -25,6 +25,7 @@ class CannotMeasure(Exception):
 class Usage:
     seconds: float
     memory_gb: float
+    cpu_seconds: float
 
 
 def tool(name: str) -> Path:
@@ -60,7 +61,7 @@ def run_measured(log: Path, *command: object, variables: dict[str, str] | None =
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise CannotMeasure(f"exit status {process.returncode}, see {log}")
-    return Usage(seconds, usage.ru_maxrss * BYTES_PER_RSS_UNIT / 1e9)
+    return Usage(seconds, usage.ru_maxrss * BYTES_PER_RSS_UNIT / 1e9, usage.ru_utime + usage.ru_stime)
 
 
 def last_number(pattern: str, log: Path) -> float:

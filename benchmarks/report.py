@@ -9,6 +9,9 @@ COLUMNS = {
     "psnr": ("PSNR, dB", ".2f"),
     "psnr_refined": ("refined, dB", ".2f"),
     "rotation_degrees": ("rotation, degrees", ".3f"),
+    "placed_percent": ("views placed, %", ".0f"),
+    "largest_turn_degrees": ("largest turn, degrees", ".1f"),
+    "times_as_fast": ("times as fast", ".1f"),
     "position": ("position", ".4f"),
     "focal_pixels": ("focal length, px", ".1f"),
     "added_percent": ("added to a step, %", ".0f"),
@@ -24,11 +27,12 @@ COLUMNS = {
     "first_step_seconds": ("to the first step, s", ".1f"),
     "compile_seconds": ("compiling, s", ".0f"),
     "seconds": ("time, s", ".3g"),
+    "cpu_seconds": ("CPU, s", ".3g"),
     "memory_gb": ("peak memory, GB", ".2f"),
     "checkpoint_mb": ("checkpoint, MB", ".1f"),
     "stock_step_seconds": ("stock step, s", ".2f"),
 }
-_HIGHER_IS_BETTER = ("psnr", "frames_per_second", "overlap")
+_HIGHER_IS_BETTER = ("placed_percent", "times_as_fast", "psnr", "frames_per_second", "overlap")
 
 
 def markdown_tables(results: dict[str, dict[str, Any]]) -> str:
@@ -40,7 +44,7 @@ def markdown_tables(results: dict[str, dict[str, Any]]) -> str:
 def _sweeps(sweeps: dict[str, dict[str, dict[str, float]]]) -> str:
     """A column for each case, with each command's seconds, and its peak memory in brackets."""
 
-    def cell(seconds: float, memory_gb: float | None = None) -> str:
+    def cell(seconds: float, memory_gb: float | None = None, **others: float) -> str:
         return format(seconds, ".0f" if seconds >= 10 else ".2g") + (f" ({memory_gb:.1f})" if memory_gb else "")
 
     commands = dict.fromkeys(command for sweep in sweeps.values() for command in sweep)
