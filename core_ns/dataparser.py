@@ -6,6 +6,7 @@ imported when they are first used.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 DEMO_DATA = Path("fastfields-demo")
 """Stands for the demo scene. The cache's own path would tie a saved config to one machine."""
+FROM_BARE_INPUT = "from_bare_input"
+"""Set in the metadata where the images are frames that we made of a video or of bare photos."""
 
 
 @dataclass
@@ -59,6 +62,7 @@ class CaptureDataParser(DataParser):
     """Set for a run that stored only its frame. The capture is then read as written, and not placed again."""
     refines_cameras = False
     """Set for a method that repairs rough cameras."""
+    _is_bare = False
 
     @property
     def _check(self) -> Check:
@@ -69,10 +73,11 @@ class CaptureDataParser(DataParser):
         from core_ns.capture.readers.recognise import read_capture
 
         folder = capture_folder(path) if self.stored_frame is None else path
-        if folder != path:
+        self._is_bare = folder != path
+        if self._is_bare:
             say(describe_poses(path, folder))
         # Poses that we found ourselves come from these very photos.
-        return read_capture(folder, mend=self.stored_frame is None, check=self._check if folder == path else None)
+        return read_capture(folder, mend=self.stored_frame is None, check=None if self._is_bare else self._check)
 
     @cached_property
     def _prepared(self) -> PreparedCapture:
@@ -91,7 +96,10 @@ class CaptureDataParser(DataParser):
         return prepared
 
     def _generate_dataparser_outputs(self, split: str = "train", **kwargs: Any) -> DataparserOutputs:
-        return self._prepared.outputs(split)
+        outputs = self._prepared.outputs(split)
+        if self._is_bare:
+            outputs.metadata[FROM_BARE_INPUT] = True
+        return outputs
 
 
 @dataclass
@@ -113,16 +121,19 @@ class LLFFDataParser(CaptureDataParser):
         return read_llff_capture(path, mend=self.stored_frame is None, check=self._check)
 
 
-def photo_folder(parser: DataParserConfig, data: Path) -> Path:
-    """The folder from which the files of the capture at `data` are named."""
-    from core_ns.capture.posing.cache import capture_folder
+def photo_folder(parser: DataParserConfig, data: Path, saved: Sequence[DataparserOutputs] = ()) -> Path:
+    """The folder from which the files of the capture at `data` are named. `saved` are the splits of a saved run."""
+    from core_ns.capture.posing.cache import capture_folder, frames_folder
+    from core_ns.capture.posing.sources import is_bare
     from core_ns.demo.cache import cached_demo
 
     if data == DEMO_DATA and isinstance(parser, CaptureDataParserConfig):
         return cached_demo(parser.demo)
     if not data.exists():
         raise UserError(f"{data} does not exist.")
-    if isinstance(parser, CaptureDataParserConfig):
+    if saved and saved[0].metadata.get(FROM_BARE_INPUT) and is_bare(data):
+        return frames_folder(data, {path.as_posix() for outputs in saved for path in outputs.image_filenames})
+    if not saved and isinstance(parser, CaptureDataParserConfig):
         data = capture_folder(data)
     return data.parent if data.is_file() else data
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def attach_capture(config: Any, checkpoint: dict[str, Any], source: Path, data: 
         resolved = migrations.resolved_settings(checkpoint, capture)
     else:
         require_entries(state, "resolved")
-        capture = SavedCapture(state["capture"], places, lambda place: photo_folder(datamanager.dataparser, place))
+        capture = SavedCapture(state["capture"], places, partial(photo_folder, datamanager.dataparser))
         datamanager.data, resolved = places[0], state["resolved"]
         if data:
             capture.find_photos()

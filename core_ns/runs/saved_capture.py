@@ -33,11 +33,14 @@ class SavedCapture:
     Args:
         state: The entry `capture` of a checkpoint.
         places: Where the capture may be now, the likeliest first.
-        folder_of: Gives the folder that holds the files of the capture at a place.
+        folder_of: Gives the folder that holds the files of the capture at a place, from the splits as saved.
     """
 
     def __init__(
-        self, state: dict[str, Any], places: Sequence[Path] = (), folder_of: Callable[[Path], Path] = Path
+        self,
+        state: dict[str, Any],
+        places: Sequence[Path] = (),
+        folder_of: Callable[[Path, list[DataparserOutputs]], Path] = lambda place, splits: place,
     ) -> None:
         require_entries(state, "folder", "splits", "thumbnails", "masks")
         self.state, self._places, self._folder_of = state, list(places), folder_of
@@ -93,7 +96,7 @@ class SavedCapture:
             raise photos_needed(str(faults[0]))
 
     def _move_to(self, place: Path) -> None:
-        folder = self._folder_of(place)
+        folder = self._folder_of(place, [unpack_outputs(state, Path) for state in self.state["splits"].values()])
         finder = FileFinder(folder)
 
         def locate(name: str) -> Path:

@@ -5,14 +5,16 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import appdirs
 from filelock import FileLock, Timeout
 
 from core_ns.capture.posing.frames import POINTS, TRANSFORMS
-from core_ns.capture.posing.process import run_posing
-from core_ns.capture.posing.sources import is_bare, list_sources
+from core_ns.capture.posing.process import run_extraction, run_posing
+from core_ns.capture.posing.sources import is_bare, is_video, list_sources
 from core_ns.errors import UserError
 from core_ns.system.console import say
 from core_ns.system.receipts import checksum
@@ -29,19 +31,25 @@ def capture_folder(data: Path) -> Path:
 
 def posed_capture(data: Path) -> Path:
     """The cached capture of the video or the photos at `data`, made on first use. Poses in `data` are ignored."""
-    try:
-        sources, key = _distinct(list_sources(data))
-    except OSError as error:
-        raise UserError(f"{error.filename or data} cannot be read: {error.strerror}.") from None
-    folder = Path(appdirs.user_cache_dir("fastfields")) / "poses" / key
-    try:
-        if not _is_whole(folder):
-            _make(sources, str(data), folder)
-    except OSError as error:
-        raise UserError(
-            f"The poses cannot be cached in {folder.parent}: {error.strerror}. Free some space there, or name another "
-            "place in XDG_CACHE_HOME."
-        ) from None
+    sources, folder = _locate(data)
+    _make(folder, _is_whole, lambda partial: run_posing(sources, str(data), partial))
+    return folder
+
+
+def frames_folder(data: Path, names: Collection[str]) -> Path:
+    """A folder with the frames `names` of an earlier capture of `data`, as far as `data` has them.
+
+    They are written anew if need be, with no posing. A video's are found by their numbers, so a saved run does not
+    depend on which frames would be chosen today.
+    """
+
+    def has_all(folder: Path) -> bool:
+        return all((folder / name).is_file() for name in names)
+
+    sources, folder = _locate(data)
+    if not has_all(folder):
+        folder = folder.with_name(f"{folder.name}-{_digest(sorted(names))}")
+        _make(folder, has_all, lambda partial: run_extraction(sources, str(data), partial, sorted(names)))
     return folder
 
 
@@ -50,16 +58,28 @@ def listed_frames(folder: Path) -> list[str]:
     return [frame["file_path"] for frame in json.loads((folder / TRANSFORMS).read_bytes())["frames"]]
 
 
-def _distinct(sources: list[Path]) -> tuple[list[Path], str]:
-    """`sources` without copies, which would leak held-out views into training, and a digest of names and content."""
+def _locate(data: Path) -> tuple[list[Path], Path]:
+    """The files to be posed, and their capture's place. Copies are dropped, or held-out views would be trained on."""
     first_with: dict[str, Path] = {}
-    for source in sources:
-        stat = source.stat()
-        first_with.setdefault(_checksum(source, stat.st_ino, stat.st_size, stat.st_ctime_ns), source)
+    try:
+        sources = list_sources(data)
+        if is_video(sources[0]):
+            from core_ns.capture.posing.decoding import require_within_limits
+
+            require_within_limits(sources[0])  # before gigabytes are read
+        for source in sources:
+            stat = source.stat()
+            first_with.setdefault(_checksum(source, stat.st_ino, stat.st_size, stat.st_ctime_ns), source)
+    except OSError as error:
+        raise UserError(f"{error.filename or data} cannot be read: {error.strerror}.") from None
     # A video's own name has no bearing on its capture.
     root = os.path.commonpath(sources)
     listing = [(os.path.relpath(source, root), digest) for digest, source in first_with.items()]
-    return list(first_with.values()), hashlib.sha256(json.dumps([VERSION, listing]).encode()).hexdigest()[:24]
+    return list(first_with.values()), Path(appdirs.user_cache_dir("fastfields"), "poses", _digest([VERSION, listing]))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
 
 
 @functools.cache
@@ -72,29 +92,46 @@ def _is_whole(folder: Path) -> bool:
     """Programs that clean caches delete single files."""
     try:
         return all((folder / name).is_file() for name in (*listed_frames(folder), POINTS))
-    except (OSError, ValueError):
+    except (OSError, ValueError, KeyError, TypeError):
         return False
 
 
-def _make(sources: list[Path], name: str, folder: Path) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds the user's photos
-    lock, partial = FileLock(folder.with_suffix(".lock")), folder.with_suffix(".partial")
+def _make(folder: Path, is_made: Callable[[Path], bool], fill: Callable[[Path], None]) -> None:
+    """`folder` appears whole or not at all, and only one process works on it."""
+    if is_made(folder):
+        return
     try:
-        lock.acquire(timeout=0)
+        folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds the user's photos
+        with _locked(folder), _emptied(folder.with_suffix(".partial")) as partial:
+            if not is_made(folder):
+                fill(partial)
+                shutil.rmtree(folder, ignore_errors=True)
+                partial.rename(folder)
+    except OSError as error:
+        raise UserError(
+            f"The poses cannot be cached in {folder.parent}: {error.strerror}. Free some space there, or name another "
+            "place in XDG_CACHE_HOME."
+        ) from None
+
+
+def _locked(folder: Path) -> AbstractContextManager:
+    lock = FileLock(folder.with_suffix(".lock"))
+    try:
+        return lock.acquire(timeout=0)
     except Timeout:
-        say(f"Waiting for another process, which is posing {name}")
-        lock.acquire()
+        say("Waiting for another process, which is at work on the same pictures")
+        return lock.acquire()
+
+
+@contextmanager
+def _emptied(folder: Path) -> Iterator[Path]:
+    """A new `folder`, which is gone afterwards."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
     try:
-        if not _is_whole(folder):
-            say(f"Finding the poses of {name}")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            run_posing(sources, name, partial)
-            shutil.rmtree(folder, ignore_errors=True)
-            partial.rename(folder)
+        yield folder
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
-        lock.release()
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def describe_poses(data: Path, folder: Path) -> str:

@@ -35,6 +35,16 @@ def run_posing(sources: list[Path], name: str, folder: Path) -> None:
             f"{name} has no poses, and finding them needs pycolmap 4.2 or later, which is not installed (pip has none "
             "for this platform). Install it from conda-forge or its source, or run ns-camp poses on another machine."
         )
+    say(f"Finding the poses of {name}")
+    _run_worker(sources, name, folder)
+
+
+def run_extraction(sources: list[Path], name: str, folder: Path, frames: list[str]) -> None:
+    """Fills the empty `folder` with `frames` alone, which are paths below it."""
+    _run_worker(sources, name, folder, frames=frames)
+
+
+def _run_worker(sources: list[Path], name: str, folder: Path, **details: object) -> None:
     job = {"sources": [str(source.absolute()) for source in sources], "name": name, "folder": str(folder.absolute())}
     # It imports what this process would, and nothing from the working directory, which may be the user's capture.
     paths = ascii(list(map(str, sys.path)))
@@ -51,7 +61,7 @@ def run_posing(sources: list[Path], name: str, folder: Path) -> None:
         ) as worker,
     ):
         try:
-            print(json.dumps(job), file=worker.stdin, flush=True)
+            print(json.dumps(job | details), file=worker.stdin, flush=True)
             _follow(worker)
             status = worker.wait()
         finally:

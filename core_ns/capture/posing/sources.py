@@ -14,13 +14,17 @@ MIN_PHOTOS, MAX_PHOTOS = 4, 2000
 
 _POSES_FILE = re.compile(
     r"(transform|pose|camera[^/]|cams|extrinsic|trajector|bundle|sparse|colmap|(^|/)images\.)"
-    r".*(?<=\.)(json|np[yz]|txt|bin|xml|csv|out|log|pkl|ya?ml)\b|\.nvm$",
+    r".*(?<=\.)(json|np[yz]|txt|bin|xml|csv|out|log|pkl|ya?ml)\b|\.(nvm|cam|sfm|psx|rcproj)$",
     re.IGNORECASE,
 )
 _PHOTO_FOLDER = re.compile(r"images(_\d+)?", re.IGNORECASE)
 _OTHER_FOLDER = re.compile(r"\..*|@eaDir|__MACOSX|(masks?|depths?|normals?|thumb(nail)?s)(_\d+)?", re.IGNORECASE)
 _OTHER_PICTURE = re.compile(r"dynamic_mask_.*|r_\d+_(depth|normal)_\d+")
-_JSON_HEAD_BYTES = 2**16
+# Those of nerfstudio, Record3D, ARKit scanners, Nerfies, OpenMVG, OpenSfM and RealityCapture.
+_POSES_KEY = re.compile(
+    rb'"(frames|transform_matrix|poses|cameraPose\w*|principal_point|extrinsics|shots)"|xcr:Position'
+)
+_HEAD_BYTES = 2**16
 
 
 def is_video(path: Path) -> bool:
@@ -73,10 +77,10 @@ def _is_photo(path: Path) -> bool:
 def _holds_poses(file: Path, root: Path) -> bool:
     if _POSES_FILE.search(file.relative_to(root).as_posix()):
         return True
-    if file.suffix.lower() != ".json":
+    if file.suffix.lower() not in (".json", ".xmp"):
         return False
-    with reading(file, "JSON"), file.open("rb") as content:
-        return bool(re.search(rb'"(frames|transform_matrix)"', content.read(_JSON_HEAD_BYTES)))
+    with reading(file, "text"), file.open("rb") as content:
+        return bool(_POSES_KEY.search(content.read(_HEAD_BYTES)))
 
 
 def _walk(root: Path) -> Iterator[Path]:

@@ -31,6 +31,16 @@ def make_capture(sources: list[Path], name: str, folder: Path, report: Report) -
     write_capture(solution.model, solution.views, solver.graph, folder, left_out + list(unreadable))
 
 
+def extract_frames(sources: list[Path], names: list[str], folder: Path, report: Report) -> None:
+    """Writes below `folder` those of the frames `names` that `sources` have."""
+    if is_video(sources[0]):
+        from core_ns.capture.posing.video import rewrite_video_frames
+
+        rewrite_video_frames(sources[0], names, folder, report)
+    else:
+        write_photos(sources, folder, report)
+
+
 def _write_frames(sources: list[Path], name: str, folder: Path, report: Report) -> tuple[list[Frame], list[str]]:
     if is_video(sources[0]):
         from core_ns.capture.posing.video import write_video_frames
@@ -63,8 +73,16 @@ def main() -> None:
     folder = Path(job["folder"])
     threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
     cv2.setNumThreads(1)  # the threads each take a frame or a pair
+    sources = list(map(Path, job["sources"]))
+
+    def report(*step: object) -> None:
+        _send(events, progress=step)
+
     try:
-        make_capture(list(map(Path, job["sources"])), job["name"], folder, lambda *step: _send(events, progress=step))
+        if "frames" in job:
+            extract_frames(sources, job["frames"], folder, report)
+        else:
+            make_capture(sources, job["name"], folder, report)
     except Exception as error:
         if (cause := plain_cause(error)) is None:
             raise
