@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import pycolmap
 from numpy.typing import NDArray
@@ -17,7 +18,8 @@ Pair = tuple[int, int]
 """Two frames' indices, the lower first."""
 
 MIN_INLIERS, MIN_INLIER_SHARE = 20, 0.15
-STILL_PIXELS = 1.0
+INLIER_PIXELS, STILL_PIXELS = 2.0, 1.0
+SAMPLED_MATCHES = 100
 # The focal length over the long side is near this for phones' main cameras and kit lenses.
 USUAL_FOCAL_LENGTH = 0.9
 
@@ -67,24 +69,44 @@ class ViewGraph:
             strengths[pair] = strengths[pair[::-1]] = link.strength
         return strengths
 
+    def inliers(self, pair: Pair) -> Matches:
+        geometry = self.links[pair].geometry
+        return np.empty((0, 2), np.uint32) if geometry is None else geometry.inlier_matches
+
     def points(self, pair: Pair, matches: Matches) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Where `matches` lie in each of the two frames."""
         return self.features[pair[0]].points[matches[:, 0]], self.features[pair[1]].points[matches[:, 1]]
 
     def _link(self, pair: Pair) -> Link:
-        first, second = (self.features[view] for view in pair)
-        matches = match_features(first, second)
+        matches = match_features(self.features[pair[0]], self.features[pair[1]])
         is_still = np.linalg.norm(np.subtract(*self.points(pair, matches)), axis=1) < STILL_PIXELS
-        moved = matches[~is_still]
-        if len(moved) < MIN_INLIERS:
-            return Link(None, matches[is_still])
-        options = pycolmap.TwoViewGeometryOptions(min_num_inliers=MIN_INLIERS, detect_watermark=False)
-        options.ransac.mergedict({"max_error": 2, "min_num_trials": 20, "max_num_trials": 1000, "random_seed": 0})
-        geometry = pycolmap.estimate_two_view_geometry(
-            self.cameras[pair[0]], first.points, self.cameras[pair[1]], second.points, moved, options
+        return Link(self._verify(pair, matches[~is_still]), matches[is_still])
+
+    def _verify(self, pair: Pair, matches: Matches) -> pycolmap.TwoViewGeometry | None:
+        """MAGSAC++ finds the inliers, several times as fast as pycolmap, which tells from some what kind of pair it is."""
+        if len(matches) < MIN_INLIERS:
+            return None
+        fundamental, is_inlier = cv2.findFundamentalMat(
+            *self.points(pair, matches), cv2.USAC_MAGSAC, INLIER_PIXELS, 0.999, 3000
         )
-        is_verified = len(geometry.inlier_matches) >= max(MIN_INLIERS, MIN_INLIER_SHARE * len(moved))
-        return Link(geometry if is_verified else None, matches[is_still])
+        inliers = matches[:0] if fundamental is None else matches[is_inlier.ravel() > 0]
+        if len(inliers) < max(MIN_INLIERS, MIN_INLIER_SHARE * len(matches)):
+            return None
+        options = pycolmap.TwoViewGeometryOptions(detect_watermark=False)
+        options.ransac.mergedict(
+            {"max_error": INLIER_PIXELS, "min_num_trials": 5, "max_num_trials": 20, "random_seed": 0}
+        )
+        first, second = ((self.cameras[view], self.features[view].points) for view in pair)
+        geometry = pycolmap.estimate_two_view_geometry(*first, *second, sample_of(inliers), options)
+        if not len(geometry.inlier_matches):
+            return None
+        geometry.F, geometry.inlier_matches = fundamental, inliers
+        return geometry
+
+
+def sample_of(matches: Matches) -> Matches:
+    """Enough of them to estimate a relative pose."""
+    return matches[:: -(-len(matches) // SAMPLED_MATCHES)]
 
 
 def largest_group(is_linked: NDArray[np.bool_]) -> NDArray[np.bool_]:

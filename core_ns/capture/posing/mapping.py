@@ -9,7 +9,7 @@ import numpy as np
 import pycolmap
 
 from core_ns.capture.posing.folds import consistent_pairs
-from core_ns.capture.posing.graph import Pair, ViewGraph
+from core_ns.capture.posing.graph import Pair, ViewGraph, sample_of
 
 Model = pycolmap.Reconstruction
 
@@ -60,7 +60,7 @@ class Mapper:
             for first, second in pairs:
                 geometry = graph.links[first, second].geometry
                 assert geometry is not None
-                database.write_matches(first + 1, second + 1, geometry.inlier_matches)
+                database.write_matches(first + 1, second + 1, sample_of(geometry.inlier_matches))
                 database.write_two_view_geometry(first + 1, second + 1, geometry)
 
     def _drop_folds(self, pairs: list[Pair]) -> list[Pair]:
@@ -76,6 +76,9 @@ class Mapper:
                     pycolmap.estimate_two_view_geometry_pose(*sides, geometry)
                 if geometry.cam2_from_cam1 is not None:
                     rotations[first, second] = geometry.cam2_from_cam1.rotation.matrix()
+                    # The calibration saw only a sample.
+                    geometry.inlier_matches = graph.inliers((first, second))
+                    database.update_two_view_geometry(first + 1, second + 1, geometry)
             kept = consistent_pairs(rotations)
             for first, second in set(pairs).difference(kept):
                 database.delete_two_view_geometry(first + 1, second + 1)
@@ -111,7 +114,7 @@ class Mapper:
         self, mapper: pycolmap.IncrementalMapper, triangulation: pycolmap.IncrementalTriangulatorOptions
     ) -> None:
         options = pycolmap.IncrementalMapperOptions(num_threads=self._threads, random_seed=0, abs_pose_max_error=6)
-        adjustment = self._adjustment_options(10)
+        adjustment = self._adjustment_options("HUBER")
         while True:
             candidates = mapper.find_next_images(options, structure_less=False)
             image = next((each for each in candidates if mapper.register_next_image(options, each)), None)
@@ -127,20 +130,26 @@ class Mapper:
         for number in np.flatnonzero(counts >= FEWEST_VIEWS_FOR_FULL_LENS):
             camera = model.cameras[number]
             camera.model, camera.params = pycolmap.CameraModelId.RADIAL, [*camera.params, 0.0]
-        options = self._adjustment_options(30)
         # Where all views face one way, a shift of the principal point cannot be told from a turn.
         agreement = np.linalg.norm(np.mean([image.viewing_direction() for image in images], axis=0))
         is_varied = agreement < np.cos(np.radians(VARIED_DEGREES))
-        options.refine_principal_point = bool(is_varied and counts[counts > 0].min() >= FEWEST_VIEWS_FOR_FULL_LENS)
-        observations = pycolmap.ObservationManager(model)
-        observations.filter_all_points3D(2 * MAX_ERROR_PIXELS, MIN_ANGLE_DEGREES)
-        if model.num_points3D():
-            pycolmap.bundle_adjustment(model, options)
-            pycolmap.ObservationManager(model).filter_all_points3D(MAX_ERROR_PIXELS, MIN_ANGLE_DEGREES)
+        has_center = bool(is_varied and counts[counts > 0].min() >= FEWEST_VIEWS_FOR_FULL_LENS)
+        # It ends on plain least squares. A robust loss would fit one layer of depth and give up the others, wherever a
+        # rolling shutter or a stabiliser keeps one camera from fitting all.
+        for loss, limit in ("HUBER", 2 * MAX_ERROR_PIXELS), ("TRIVIAL", MAX_ERROR_PIXELS):
+            options = self._adjustment_options(loss)
+            options.refine_principal_point = has_center
+            pycolmap.ObservationManager(model).filter_all_points3D(limit, MIN_ANGLE_DEGREES)
+            if model.num_points3D():
+                pycolmap.bundle_adjustment(model, options)
 
-    def _adjustment_options(self, iterations: int) -> pycolmap.BundleAdjustmentOptions:
+    def _adjustment_options(self, loss: str) -> pycolmap.BundleAdjustmentOptions:
         options = pycolmap.BundleAdjustmentOptions(print_summary=False)
-        options.ceres.mergedict({"loss_function_type": "CAUCHY", "loss_function_scale": 0.5})
-        solver = {"max_num_iterations": iterations, "function_tolerance": 1e-4, "num_threads": self._threads}
+        options.ceres.mergedict({"loss_function_type": loss})
+        solver = {
+            "max_num_iterations": 25,
+            "function_tolerance": 1e-4 if loss == "TRIVIAL" else 3e-3,
+            "num_threads": self._threads,
+        }
         options.ceres.solver_options.mergedict(solver)
         return options

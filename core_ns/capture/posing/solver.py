@@ -67,6 +67,9 @@ class Solver:
         self._match_quickly()
         require_moving_camera(graph, self._name)
         self._look_closer(~largest_group(graph.strengths() >= FIRM_INLIERS))
+        needed = max(MIN_PHOTOS, self._count / 2)
+        if len(related := np.flatnonzero(largest_group(graph.strengths() > 0))) < needed:
+            raise too_few_placed(graph, related.tolist(), self._name)
 
         best = Solution(None, [])
         for attempt in self._attempts():
@@ -74,7 +77,7 @@ class Solver:
             # Strays that match nothing are not worth another attempt.
             if len(best.views) >= ENOUGH_PLACED * largest_group(graph.strengths() > 0).sum():
                 break
-        if len(best.views) < max(MIN_PHOTOS, self._count / 2):
+        if len(best.views) < needed:
             raise too_few_placed(graph, best.views, self._name)
         return best
 
