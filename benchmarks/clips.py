@@ -26,13 +26,16 @@ _TIME_BASE = Fraction(1, 600)
 
 
 class Room:
-    """The can's label is printed `labels` times around it. Textures have `detail` texels to the unit of length."""
+    """Textures have `detail` texels to the unit of length.
 
-    def __init__(self, seed: int = 0, labels: int = 1, detail: int = 60) -> None:
+    The can's label is printed `labels` times around it. `surroundings` is the contrast of the floor and the wall.
+    """
+
+    def __init__(self, seed: int = 0, labels: int = 1, detail: int = 60, surroundings: float = 1) -> None:
         random = np.random.default_rng(seed)
         self._labels = labels
-        self._floor = _texture(random, 12 * detail, 12 * detail)
-        self._wall = _texture(random, 16 * detail, 4 * detail)
+        self._floor = _texture(random, 12 * detail, 12 * detail, surroundings)
+        self._wall = _texture(random, 16 * detail, 4 * detail, surroundings)
         self._label = _texture(random, 8 * detail // labels, 3 * detail)
 
     def photo(self, pose: Array, size: tuple[int, int], focal_length: float = FOCAL_LENGTH, spin: float = 0) -> Pixels:
@@ -96,13 +99,13 @@ def write_clip(
     return path
 
 
-def _texture(random: np.random.Generator, width: int, height: int) -> Pixels:
+def _texture(random: np.random.Generator, width: int, height: int, contrast: float = 1) -> Pixels:
     """Blotches of several sizes."""
     total = np.zeros((height, width, 3), np.float32)
     for step in (5, 9, 17, 33):
         noise = random.normal(size=(height // step + 2, width // step + 2, 4)).astype(np.float32)
         total += cv2.resize(noise[..., :1] + 0.4 * noise[..., 1:], (width, height), interpolation=cv2.INTER_CUBIC)
-    return (128 + 100 * np.tanh(total / 2)).astype(np.uint8)
+    return (128 + 100 * contrast * np.tanh(total / 2)).astype(np.uint8)
 
 
 def _sample(texture: Pixels, across: Array, down: Array) -> Pixels:

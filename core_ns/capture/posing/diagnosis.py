@@ -70,9 +70,7 @@ def _pan(name: str) -> UserError:
 
 def _shift(graph: ViewGraph, pair: Pair) -> float:
     """How many pixels the pair's moving matches move."""
-    geometry = graph.links[pair].geometry
-    assert geometry is not None
-    return float(np.median(np.linalg.norm(np.subtract(*graph.points(pair, geometry.inlier_matches)), axis=1)))
+    return float(np.median(np.linalg.norm(np.subtract(*graph.points(pair, graph.inliers(pair))), axis=1)))
 
 
 def _has_still_background(graph: ViewGraph, pair: Pair) -> bool:
@@ -105,11 +103,10 @@ def _baseline(graph: ViewGraph, pair: Pair) -> float:
     Depth shows in what a homography leaves over. For a flat scene, the singular values of the calibrated homography
     differ by just that ratio, and for a pure turn they are equal.
     """
-    geometry, cameras = graph.links[pair].geometry, [graph.cameras[view] for view in pair]
-    assert geometry is not None
+    cameras = [graph.cameras[view] for view in pair]
     first, second = (
         camera.cam_from_img(points)
-        for camera, points in zip(cameras, graph.points(pair, geometry.inlier_matches), strict=True)
+        for camera, points in zip(cameras, graph.points(pair, graph.inliers(pair)), strict=True)
     )
     homography = cv2.findHomography(first, second)[0]
     if homography is None:

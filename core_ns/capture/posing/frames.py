@@ -32,6 +32,8 @@ class Frame:
     """In pixels, if the camera recorded it."""
     seconds: float | None = None
     """Its time in the video."""
+    taken: str = ""
+    """A photo's date and time, which sort as text."""
 
 
 def save_frame(pixels: NDArray[np.uint8], path: Path) -> None:

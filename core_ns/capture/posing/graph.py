@@ -62,12 +62,24 @@ class ViewGraph:
         new = sorted({(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]} - self.links.keys())
         self.links.update(zip(new, for_each(stage, self._link, new, self.report), strict=True))
 
+    def give_own_lens(self, view: int, focal_length: float) -> None:
+        """`focal_length` is in pixels at the working side."""
+        camera = _first_camera(self.frames[view], 1 + max(each.camera_id for each in self.cameras))
+        camera.focal_length, camera.has_prior_focal_length = focal_length, False
+        self.cameras[view] = camera
+
     def strengths(self) -> NDArray[np.int32]:
         """[N, N]: the inliers of each pair, which are zero if it was not tried."""
         strengths = np.zeros((len(self.frames),) * 2, np.int32)
         for pair, link in self.links.items():
             strengths[pair] = strengths[pair[::-1]] = link.strength
         return strengths
+
+    def geometry(self, pair: Pair) -> pycolmap.TwoViewGeometry:
+        """Of a pair that overlaps."""
+        geometry = self.links[pair].geometry
+        assert geometry is not None
+        return geometry
 
     def inliers(self, pair: Pair) -> Matches:
         geometry = self.links[pair].geometry
@@ -83,25 +95,32 @@ class ViewGraph:
         return Link(self._verify(pair, matches[~is_still]), matches[is_still])
 
     def _verify(self, pair: Pair, matches: Matches) -> pycolmap.TwoViewGeometry | None:
-        """MAGSAC++ finds the inliers, several times as fast as pycolmap, which tells from some what kind of pair it is."""
+        """MAGSAC++ finds the inliers several times as fast as pycolmap, which gets a sample to classify the pair."""
         if len(matches) < MIN_INLIERS:
             return None
-        fundamental, is_inlier = cv2.findFundamentalMat(
-            *self.points(pair, matches), cv2.USAC_MAGSAC, INLIER_PIXELS, 0.999, 3000
-        )
-        inliers = matches[:0] if fundamental is None else matches[is_inlier.ravel() > 0]
-        if len(inliers) < max(MIN_INLIERS, MIN_INLIER_SHARE * len(matches)):
+        fewest = max(MIN_INLIERS, MIN_INLIER_SHARE * len(matches))
+        try:
+            fundamental, is_inlier = cv2.findFundamentalMat(
+                *self.points(pair, matches), cv2.USAC_MAGSAC, INLIER_PIXELS, 0.999, 3000
+            )
+        except cv2.error:  # where the matches fit one homography
+            fundamental = None
+        if fundamental is None:
+            geometry = self._geometry(pair, matches, trials=200)
+            return geometry if len(geometry.inlier_matches) >= fewest else None
+        if len(inliers := matches[is_inlier.ravel() > 0]) < fewest:
             return None
-        options = pycolmap.TwoViewGeometryOptions(detect_watermark=False)
-        options.ransac.mergedict(
-            {"max_error": INLIER_PIXELS, "min_num_trials": 5, "max_num_trials": 20, "random_seed": 0}
-        )
-        first, second = ((self.cameras[view], self.features[view].points) for view in pair)
-        geometry = pycolmap.estimate_two_view_geometry(*first, *second, sample_of(inliers), options)
-        if not len(geometry.inlier_matches):
+        if not len((geometry := self._geometry(pair, sample_of(inliers), trials=20)).inlier_matches):
             return None
         geometry.F, geometry.inlier_matches = fundamental, inliers
         return geometry
+
+    def _geometry(self, pair: Pair, matches: Matches, trials: int) -> pycolmap.TwoViewGeometry:
+        options = pycolmap.TwoViewGeometryOptions(detect_watermark=False)
+        ransac = {"max_error": INLIER_PIXELS, "min_num_trials": 5, "max_num_trials": trials, "random_seed": 0}
+        options.ransac.mergedict(ransac)
+        first, second = ((self.cameras[view], self.features[view].points) for view in pair)
+        return pycolmap.estimate_two_view_geometry(*first, *second, matches, options)
 
 
 def sample_of(matches: Matches) -> Matches:

@@ -1,15 +1,16 @@
-"""From the view graph to cameras and points, with pycolmap. A frame's image id is its index plus one."""
+"""From the view graph to cameras and points, with pycolmap."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pycolmap
 
-from core_ns.capture.posing.folds import consistent_pairs
-from core_ns.capture.posing.graph import Pair, ViewGraph, sample_of
+from core_ns.capture.posing.database import write_database
+from core_ns.capture.posing.frames import thread_count
+from core_ns.capture.posing.graph import Pair, ViewGraph
 
 Model = pycolmap.Reconstruction
 
@@ -17,19 +18,17 @@ QUICK_TRACKS_PER_VIEW = 150
 """Enough to place the cameras, ten times as fast as with all. The rest are triangulated afterwards."""
 FEWEST_VIEWS_FOR_FULL_LENS, VARIED_DEGREES = 12, 20
 MAX_ERROR_PIXELS, MIN_ANGLE_DEGREES = 3.0, 1.0
-_UNUSABLE = pycolmap.TwoViewGeometryConfiguration.DEGENERATE, pycolmap.TwoViewGeometryConfiguration.UNDEFINED
+USUAL_CENTER_SHIFT, CROP_GAIN = 0.025, 1.05
 
 
 class Mapper:
     """Holds a COLMAP database of the pairs that can be trusted, and makes models of it."""
 
-    def __init__(self, graph: ViewGraph, pairs: list[Pair], folder: Path, threads: int) -> None:
+    def __init__(self, graph: ViewGraph, pairs: list[Pair], folder: Path) -> None:
         """Where `pairs` contradict each other, the earlier ones win."""
-        self._graph, self._folder, self._threads = graph, folder, threads
+        self._folder, self._threads = folder, thread_count()
         self._database = folder / "pairs.db"
-        self._write(pairs)
-        pycolmap.calibrate_view_graph(self._database, pycolmap.ViewGraphCalibrationOptions(random_seed=0))
-        self.pairs = self._drop_folds(pairs)
+        self.pairs = write_database(self._database, graph, pairs)
 
     def map_globally(self, is_quick: bool) -> Model | None:
         """All cameras at once, as in GLOMAP, and then one by one those that it left out."""
@@ -48,42 +47,6 @@ class Mapper:
         options.mergedict({"ba_global_max_refinements": 2, "ba_local_max_refinements": 1, "min_model_size": 4})
         return self._finished(lambda *paths: pycolmap.incremental_mapping(*paths, options))
 
-    def _write(self, pairs: list[Pair]) -> None:
-        graph = self._graph
-        with pycolmap.Database.open(self._database) as database, pycolmap.DatabaseTransaction(database):
-            for camera in {camera.camera_id: camera for camera in graph.cameras}.values():
-                database.write_camera(camera, use_camera_id=True)
-            for view, camera in enumerate(graph.cameras):
-                image = pycolmap.Image(name=str(view), camera_id=camera.camera_id, image_id=view + 1)
-                database.write_image(image, use_image_id=True)
-                database.write_keypoints(view + 1, graph.features[view].points.astype(np.float32))
-            for first, second in pairs:
-                geometry = graph.links[first, second].geometry
-                assert geometry is not None
-                database.write_matches(first + 1, second + 1, sample_of(geometry.inlier_matches))
-                database.write_two_view_geometry(first + 1, second + 1, geometry)
-
-    def _drop_folds(self, pairs: list[Pair]) -> list[Pair]:
-        graph, rotations = self._graph, {}
-        with pycolmap.Database.open(self._database) as database, pycolmap.DatabaseTransaction(database):
-            cameras = [database.read_camera(camera.camera_id) for camera in graph.cameras]
-            for first, second in pairs:
-                geometry = database.read_two_view_geometry(first + 1, second + 1)
-                if geometry.config in _UNUSABLE:
-                    continue
-                if geometry.cam2_from_cam1 is None:
-                    sides = cameras[first], graph.features[first].points, cameras[second], graph.features[second].points
-                    pycolmap.estimate_two_view_geometry_pose(*sides, geometry)
-                if geometry.cam2_from_cam1 is not None:
-                    rotations[first, second] = geometry.cam2_from_cam1.rotation.matrix()
-                    # The calibration saw only a sample.
-                    geometry.inlier_matches = graph.inliers((first, second))
-                    database.update_two_view_geometry(first + 1, second + 1, geometry)
-            kept = consistent_pairs(rotations)
-            for first, second in set(pairs).difference(kept):
-                database.delete_two_view_geometry(first + 1, second + 1)
-        return kept
-
     def _finished(self, run: Callable[[Path, str, str], dict[int, Model]]) -> Model | None:
         if not self.pairs:
             return None
@@ -97,8 +60,7 @@ class Mapper:
                 mapper.triangulate_image(triangulation, image)
             mapper.complete_and_merge_tracks(triangulation)
             self._add_missing_views(mapper, triangulation)
-        self._adjust(model)
-        return model
+        return self._adjusted(model)
 
     @contextmanager
     def _extending(self, model: Model) -> Iterator[pycolmap.IncrementalMapper]:
@@ -123,7 +85,7 @@ class Mapper:
             mapper.triangulate_image(triangulation, image)
             mapper.iterative_local_refinement(1, 0.001, options, adjustment, triangulation, image)
 
-    def _adjust(self, model: Model) -> None:
+    def _adjusted(self, model: Model) -> Model:
         """Bundle adjustment. A lens that many views share also gets its principal point and a second coefficient."""
         images = [model.images[image] for image in model.reg_image_ids()]
         counts = np.bincount([image.camera_id for image in images])
@@ -133,15 +95,34 @@ class Mapper:
         # Where all views face one way, a shift of the principal point cannot be told from a turn.
         agreement = np.linalg.norm(np.mean([image.viewing_direction() for image in images], axis=0))
         is_varied = agreement < np.cos(np.radians(VARIED_DEGREES))
-        has_center = bool(is_varied and counts[counts > 0].min() >= FEWEST_VIEWS_FOR_FULL_LENS)
+        self._solve(model, "HUBER", 2 * MAX_ERROR_PIXELS)
         # It ends on plain least squares. A robust loss would fit one layer of depth and give up the others, wherever a
         # rolling shutter or a stabiliser keeps one camera from fitting all.
-        for loss, limit in ("HUBER", 2 * MAX_ERROR_PIXELS), ("TRIVIAL", MAX_ERROR_PIXELS):
-            options = self._adjustment_options(loss)
-            options.refine_principal_point = has_center
-            pycolmap.ObservationManager(model).filter_all_points3D(limit, MIN_ANGLE_DEGREES)
-            if model.num_points3D():
-                pycolmap.bundle_adjustment(model, options)
+        if not is_varied or counts.max() < FEWEST_VIEWS_FOR_FULL_LENS:
+            return self._solve(model, "TRIVIAL", MAX_ERROR_PIXELS)
+        rare = np.flatnonzero((counts > 0) & (counts < FEWEST_VIEWS_FOR_FULL_LENS)).tolist()
+        freed = self._solve(Model(model), "TRIVIAL", MAX_ERROR_PIXELS, has_center=True, fixed_lenses=rare)
+        if all(map(_is_centered, freed.cameras.values())):
+            return freed
+        # A crop moves it far, and fits much better for that. In a long lens it just wanders.
+        self._solve(model, "TRIVIAL", MAX_ERROR_PIXELS)
+        return freed if CROP_GAIN * _mean_error(freed) < _mean_error(model) else model
+
+    def _solve(
+        self, model: Model, loss: str, max_error: float, has_center: bool = False, fixed_lenses: Iterable[int] = ()
+    ) -> Model:
+        """Drops the observations that are off by more than `max_error` pixels, and adjusts the model to the rest."""
+        pycolmap.ObservationManager(model).filter_all_points3D(max_error, MIN_ANGLE_DEGREES)
+        options, config = self._adjustment_options(loss), pycolmap.BundleAdjustmentConfig()
+        options.refine_principal_point = has_center
+        config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+        for image in model.reg_image_ids():
+            config.add_image(image)
+        for number in fixed_lenses:
+            config.set_constant_cam_intrinsics(number)
+        if model.num_points3D():
+            pycolmap.create_default_bundle_adjuster(options, config, model).solve()
+        return model
 
     def _adjustment_options(self, loss: str) -> pycolmap.BundleAdjustmentOptions:
         options = pycolmap.BundleAdjustmentOptions(print_summary=False)
@@ -153,3 +134,13 @@ class Mapper:
         }
         options.ceres.solver_options.mergedict(solver)
         return options
+
+
+def _is_centered(camera: pycolmap.Camera) -> bool:
+    shift = np.hypot(camera.principal_point_x - camera.width / 2, camera.principal_point_y - camera.height / 2)
+    return bool(shift < USUAL_CENTER_SHIFT * max(camera.width, camera.height))
+
+
+def _mean_error(model: Model) -> float:
+    model.update_point_3d_errors()
+    return model.compute_mean_reprojection_error()

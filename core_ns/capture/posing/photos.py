@@ -35,7 +35,10 @@ def frame_names(photos: Sequence[Path]) -> list[str]:
 
 
 def write_photos(photos: Sequence[Path], folder: Path, report: Report) -> tuple[list[Frame], list[str]]:
-    """The frames, written below `folder`, and the names of the photos that cannot be read."""
+    """The frames, written below `folder`, and the names of the photos that cannot be read.
+
+    The frames are in the order in which they were taken, if all record that.
+    """
     root = os.path.commonpath([photo.parent for photo in photos])
 
     failures: dict[Path, UserError] = {}
@@ -52,13 +55,16 @@ def write_photos(photos: Sequence[Path], folder: Path, report: Report) -> tuple[
     results = for_each("Reading photos", write, list(zip(photos, frame_names(photos), strict=True)), report)
     if len(failures) > len(photos) / 2:
         raise failures[min(failures)]
-    return [each for each in results if isinstance(each, Frame)], [each for each in results if isinstance(each, str)]
+    frames = [each for each in results if isinstance(each, Frame)]
+    if all(frame.taken for frame in frames):
+        frames.sort(key=lambda frame: frame.taken)
+    return frames, [each for each in results if isinstance(each, str)]
 
 
 def _write_photo(photo: Path, path: Path, label: str) -> Frame:
     size = read_size(photo, "displayed")
     with open_image(photo) as image:
-        lens, equivalent_mm = _lens_of(image)
+        tags = _exif_tags(image)
         mode = "RGBA" if image.has_transparency_data and path.suffix.lower() == ".png" else "RGB"
         is_plain_jpeg = (
             image.format in ("JPEG", "MPO")
@@ -72,15 +78,24 @@ def _write_photo(photo: Path, path: Path, label: str) -> Frame:
         path.write_bytes(content)
     else:
         save_frame(read_photo(photo, mode=mode), path)
+    lens, equivalent_mm = _lens_of(tags)
     focal_length = equivalent_mm * math.hypot(*size) / FULL_FRAME_DIAGONAL_MM if equivalent_mm else None
-    return Frame(path, label, size, lens, focal_length)
+    return Frame(path, label, size, lens, focal_length, taken=str(tags.get("DateTimeOriginal", "")))
 
 
-def _lens_of(image: Image.Image) -> tuple[Hashable, float | None]:
-    """What tells this photo's lens from others, and its focal length on 35 mm film if that is recorded."""
+def _exif_tags(image: Image.Image) -> dict:
+    """By name. Empty if they are damaged."""
     try:
         exif = image.getexif()
-        tags = {ExifTags.TAGS.get(number): value for number, value in (dict(exif) | exif.get_ifd(0x8769)).items()}
+        numbered = dict(exif) | exif.get_ifd(ExifTags.IFD.Exif)
+    except READ_ERRORS:
+        return {}
+    return {ExifTags.TAGS.get(number): value for number, value in numbered.items()}
+
+
+def _lens_of(tags: dict) -> tuple[Hashable, float | None]:
+    """What tells a photo's lens from others, and its focal length on 35 mm film if that is recorded."""
+    try:
         equivalent_mm = float(tags.get("FocalLengthIn35mmFilm", 0)) or _equivalent_from_sensor(tags)
     except (*READ_ERRORS, ZeroDivisionError):
         return None, None

@@ -58,9 +58,7 @@ def _is_sound(image: pycolmap.Image) -> bool:
 def _epipolar_errors(model: Model, graph: ViewGraph, pair: Pair) -> NDArray[np.float64]:
     """The Sampson distances in pixels of the pair's matches, under the model's cameras."""
     first, second = (model.images[view + 1] for view in pair)
-    geometry = graph.links[pair].geometry
-    assert geometry is not None
-    points = graph.points(pair, geometry.inlier_matches)
+    points = graph.points(pair, graph.inliers(pair))
     essential = pycolmap.essential_matrix_from_pose(second.cam_from_world() * first.cam_from_world().inverse())
     places = first.camera.cam_from_img(points[0]), second.camera.cam_from_img(points[1])
     return first.camera.mean_focal_length() * np.sqrt(pycolmap.compute_squared_sampson_error(*places, essential))

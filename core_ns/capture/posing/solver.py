@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from core_ns.capture.posing.diagnosis import require_moving_camera, require_texture, too_few_placed
-from core_ns.capture.posing.frames import Frame, Report, thread_count
+from core_ns.capture.posing.frames import Frame, Report
 from core_ns.capture.posing.graph import Pair, ViewGraph, largest_group
 from core_ns.capture.posing.mapping import Mapper, Model
 from core_ns.capture.posing.retrieval import similarities
 from core_ns.capture.posing.review import jumps, trusted_views
 from core_ns.capture.posing.sources import MIN_PHOTOS
+from core_ns.capture.posing.zooms import other_focal_lengths
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ NEAR = 3
 """Frames so few steps apart in a sequence show the same place, whatever others look like."""
 FIRM_INLIERS = 30
 ENOUGH_PLACED = 0.98
+ZOOM_ROUNDS = 3
+"""A model bends to fit views at another zoom, so that one may hide the next."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,12 @@ class Solver:
     def _map(self, manner: str) -> Solution:
         pairs = self._pairs_by_trust()
         solution = self._map_pairs(pairs, manner)
+        for _ in range(ZOOM_ROUNDS):
+            if not solution.model or not (zooms := other_focal_lengths(solution.model, self.graph)):
+                break
+            for view, focal_length in zooms.items():
+                self.graph.give_own_lens(view, focal_length)
+            solution = self._map_pairs(pairs, manner)
         if self._is_video and solution.model and (breaks := jumps(solution.model, solution.views)):
             # Only the order can be believed where look-alikes have tied the wrong parts together.
             def holds(first: int, second: int) -> bool:
@@ -145,9 +154,9 @@ class Solver:
     def _map_pairs(self, pairs: list[Pair], manner: str) -> Solution:
         if not pairs:
             return Solution(None, [])
-        self._report(f"Placing the cameras {manner}", 0, 0)
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            mapper = Mapper(self.graph, pairs, Path(folder), thread_count())
+            mapper = Mapper(self.graph, pairs, Path(folder))
+            self._report(f"Placing the cameras {manner}", 0, 0)
             model = mapper.map_incrementally() if manner == "one by one" else mapper.map_globally(manner == "quickly")
         return Solution(model, trusted_views(model, self.graph, mapper.pairs) if model else [])
 

@@ -23,6 +23,7 @@ def write_capture(model: Model, views: list[int], graph: ViewGraph, folder: Path
         point.color = graph.features[seen.image_id - 1].colors[seen.point2D_idx]
     model.export_PLY(folder / POINTS)
 
+    views = sorted(views, key=lambda view: graph.frames[view].path.parts)
     lenses = [_lens_keys(model.images[view + 1].camera, graph.frames[view]) for view in views]
     is_shared = all(lens == lenses[0] for lens in lenses)
     frames = []
