@@ -7,7 +7,7 @@ import numpy as np
 import pycolmap
 
 from core_ns.capture.images import spread_evenly
-from core_ns.capture.posing.graph import MIN_INLIERS, Pair, ViewGraph
+from core_ns.capture.posing.graph import MIN_INLIERS, Pair, ViewGraph, sample_of
 from core_ns.errors import UserError
 
 FEWEST_FEATURES = 60
@@ -39,13 +39,13 @@ def require_moving_camera(graph: ViewGraph, name: str) -> None:
             f"{name} seems to show a turntable: the subject moves while the background stays still, and no one scene "
             "fits both. Keep the subject still and walk around it, or hide the background behind a plain sheet."
         )
-    if _usual_baseline(graph) < NO_BASELINE:
+    if usual_baseline(graph) < NO_BASELINE:
         raise _pan(name)
 
 
 def too_few_placed(graph: ViewGraph, placed: Sequence[int], name: str) -> UserError:
     """Why only `placed` got poses."""
-    if _usual_baseline(graph) < SHORT_BASELINE:
+    if usual_baseline(graph) < SHORT_BASELINE:
         return _pan(name)
     frames = graph.frames
     is_video = frames[0].seconds is not None
@@ -85,7 +85,7 @@ def _has_still_background(graph: ViewGraph, pair: Pair) -> bool:
     return bool(np.percentile(pycolmap.compute_squared_sampson_error(*points, link.geometry.F), 75) > 2**2)
 
 
-def _usual_baseline(graph: ViewGraph) -> float:
+def usual_baseline(graph: ViewGraph) -> float:
     """The median over some views of their widest baseline to any other. Infinite if none overlap."""
     pairs_of: dict[int, list[Pair]] = {}
     for pair, link in graph.links.items():
@@ -106,9 +106,9 @@ def _baseline(graph: ViewGraph, pair: Pair) -> float:
     cameras = [graph.cameras[view] for view in pair]
     first, second = (
         camera.cam_from_img(points)
-        for camera, points in zip(cameras, graph.points(pair, graph.inliers(pair)), strict=True)
+        for camera, points in zip(cameras, graph.points(pair, sample_of(graph.inliers(pair))), strict=True)
     )
-    homography = cv2.findHomography(first, second)[0]
+    homography = cv2.findHomography(first, second, cv2.LMEDS)[0]
     if homography is None:
         return np.inf
     left_over = np.linalg.norm(cv2.perspectiveTransform(first[None], homography)[0] - second, axis=1)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from core_ns.capture.posing.diagnosis import require_moving_camera, require_texture, too_few_placed
+from core_ns.capture.posing.diagnosis import require_moving_camera, require_texture, too_few_placed, usual_baseline
 from core_ns.capture.posing.frames import Frame, Report
 from core_ns.capture.posing.graph import Pair, ViewGraph, largest_group
 from core_ns.capture.posing.mapping import Mapper, Model
@@ -32,7 +32,10 @@ class Effort:
 
 
 QUICK, THOROUGH = Effort(800, 1600, 5), Effort(1100, 4000, 10)
-MOST_FOR_ALL_PAIRS = 20
+FOR_FEW_VIEWS = Effort(1000, 3200, 5)
+"""Few views hold each other only loosely, and cost little."""
+FEW_VIEWS, MOST_FOR_ALL_PAIRS = 24, 12
+WIDE_BASELINE, MOST_WIDENINGS = 0.15, 4
 NEAR = 3
 """Frames so few steps apart in a sequence show the same place, whatever others look like."""
 FIRM_INLIERS = 30
@@ -62,12 +65,13 @@ class Solver:
     def solve(self) -> Solution:
         """Raises UserError, with the cause, unless at least half of the frames can be placed."""
         graph = self.graph
-        graph.describe(range(self._count), QUICK.side, QUICK.features, "Finding features")
+        effort = FOR_FEW_VIEWS if self._count <= FEW_VIEWS else QUICK
+        graph.describe(range(self._count), effort.side, effort.features, "Finding features")
         require_texture(graph, self._name)
         self._likeness = similarities([graph.features[view] for view in range(self._count)])
         np.fill_diagonal(self._likeness, -np.inf)
         self._is_ordered = self._is_video or self._names_follow_the_path()
-        self._match_quickly()
+        self._match_quickly(effort)
         require_moving_camera(graph, self._name)
         self._look_closer(~largest_group(graph.strengths() >= FIRM_INLIERS))
         needed = max(MIN_PHOTOS, self._count / 2)
@@ -88,16 +92,20 @@ class Solver:
         next_likeness = np.diagonal(self._likeness, 1)[:, None]
         return bool(np.median((self._likeness[:-1] > next_likeness).sum(axis=1)) < min(NEAR, self._count // 8))
 
-    def _match_quickly(self) -> None:
+    def _match_quickly(self, effort: Effort) -> None:
         views = range(self._count)
         if self._count <= MOST_FOR_ALL_PAIRS:
             self.graph.match(combinations(views, 2), "Matching")
             return
-        self.graph.match(self._nearest(views, QUICK.neighbours), "Matching")
-        # The likeliest views that are not yet two links away close loops, and join separate groups.
-        linked = csr_array(self.graph.strengths() > 0)
-        is_far = ~(linked @ linked + linked).toarray()
-        self.graph.match(_best_of(np.where(is_far, self._likeness, -np.inf), views, 2), "Closing loops")
+        self.graph.match(self._nearest(views, effort.neighbours), "Matching")
+        # The likeliest views that are not yet two links away close loops, and join separate groups. Each round also
+        # doubles the reach, which a slow camera needs before depth shows.
+        for _ in range(MOST_WIDENINGS):
+            linked = csr_array(self.graph.strengths() > 0)
+            is_far = ~(linked @ linked + linked).toarray()
+            self.graph.match(_best_of(np.where(is_far, self._likeness, -np.inf), views, 2), "Closing loops")
+            if usual_baseline(self.graph) > WIDE_BASELINE:
+                break
 
     def _nearest(self, views: Sequence[int], count: int) -> list[Pair]:
         if not self._is_ordered:

@@ -79,6 +79,12 @@ def test_pairs_across_a_fold_are_dropped_and_those_that_close_the_loop_are_kept(
     assert consistent_pairs(right | folded) == list(right)
 
 
+def test_a_short_slow_step_sideways_is_not_taken_for_a_pan(tmp_path):
+    truth = write_orbit_clip(tmp_path / "slow.mp4", np.linspace(0, 5, 30))
+    content = pose([tmp_path / "slow.mp4"], tmp_path / "capture")
+    assert not content["left_out"] and errors_of(content, truth)["position"] < 0.01
+
+
 def test_a_turntable_before_a_plain_sheet_works(tmp_path):
     room, truth = Room(detail=50, surroundings=0), {}
     for number in range(12):
