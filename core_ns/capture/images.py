@@ -152,10 +152,10 @@ def read_pixels(
 ) -> NDArray[np.uint8]:
     """The image in Pillow's `mode` with 8 bits a channel and straight alpha, averaged down to `size`.
 
-    With a `picture`, colours are in sRGB.
+    With a `picture`, colours are in sRGB. The mode "A" gives alpha alone.
     """
     with open_image(path) as image:
-        code, profile = _correction(image, picture), picture and image.info.get("icc_profile")
+        code, profile = _correction(image, picture), image.info.get("icc_profile") if picture and mode != "A" else None
         size = size or _oriented_size(image.size, code)
         require_same_shape(path, _oriented_size(image.size, code), size, "its camera")
         size = _oriented_size(size, code)
@@ -170,8 +170,12 @@ def read_pixels(
         return np.array(_oriented(reduced if is_converted else to_srgb(reduced, profile), code))
 
 
-def _in_mode(image: Image.Image, mode: str, picture: Picture | None, profile: bytes | None) -> Image.Image:
+def _in_mode(
+    image: Image.Image, mode: str, picture: Picture | None = None, profile: bytes | None = None
+) -> Image.Image:
     """Only CMYK has its `profile` applied here. For the others that is quicker once they are reduced."""
+    if mode == "A":
+        return (image if image.mode == "RGBA" else image.convert("RGBA")).getchannel("A")
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey, not scale it.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -279,6 +283,6 @@ def has_transparency(paths: Sequence[Path]) -> bool:
     """Whether a sample of the images has transparent areas. Many programs write an alpha channel that is opaque."""
     for path in spread_evenly(paths, NUM_ALPHA_PROBES):
         with open_image(path) as image:
-            if image.has_transparency_data and (np.asarray(image.convert("RGBA").getchannel("A")) < 128).mean() > 1e-3:
+            if image.has_transparency_data and (np.asarray(_in_mode(image, "A")) < 128).mean() > 1e-3:
                 return True
     return False

@@ -40,9 +40,11 @@ _LEAST_FLAT_BORDER = 0.1
 _RIPPLE_LEVELS, _SUBJECT_LEVELS = 10, 48
 _LEAST_CORNERS, _RARE_CORNERS = 0.3, 0.05
 """The share of the upper corners that is empty around a subject that crosses the frame, and behind passers-by."""
-_LEAST_DOWNWARD, _LEAST_DOWNWARD_OF_MASKS = 0.05, {False: 0.35, True: 0.2}
-"""The share of emptiness below the horizon that no sky has, and no mask of a sky with passers-by before it, by
-whether the border is clear."""
+_DOWNWARD, _DOWNWARD_OF_MASKS, _DOWNWARD_AROUND_BUST = 0.05, 0.35, 0.2
+"""The share of emptiness below the horizon that no sky has, and no mask of a sky with passers-by before it."""
+_ONE_SIDE = 0.98
+"""The length of the mean of the cameras' axes."""
+_RECTANGLE = 0.93
 _EXPLAINED, _MOSTLY_EXPLAINED = 0.95, 0.4
 _SMALL_SUBJECT = 0.4
 _MOST_HIDDEN_RIM, _MOST_UNEVEN = 0.25, 0.08
@@ -149,7 +151,7 @@ class _Probes:
         """Each thing that might outline an object, and the silhouettes that it gives."""
         reader, views = self._reader, self._views
         if has_alpha:
-            alphas = [photo[..., 3] for photo in self._read(reader.photo, views, "RGBA")]
+            alphas = self._read(reader.photo, views, "A")
             yield Background(has_alpha=True), self._silhouettes(views, alphas, with_masks=True)
         masks = dict(zip(views, self._read(reader.subject_mask, views), strict=True))
         masks = {view: mask for view, mask in masks.items() if mask is not None}
@@ -201,17 +203,13 @@ def _judge(
         return "scenery", None
     if is_cut_out:
         return "empty", find_hull(silhouettes)
-    if _is_blank_frame(usual, silhouettes):
-        return "unknown", None
-
     border, corners = border_of(usual).mean(), usual[:4, [0, 1, 2, 3, -4, -3, -2, -1]].mean()
-    # A subject that crosses the frame still leaves its upper corners free, and passers-by seldom reach those.
-    least_corners = _RARE_CORNERS if source.has_alpha else _LEAST_CORNERS
-    if is_cut_out is None and (border > _CLEAR_BORDER or corners > least_corners):
+    if _is_blank_frame(usual, silhouettes) or (border > _CLEAR_BORDER and _shows_rectangles(silhouettes)):
+        return "unknown", None
+    if is_cut_out is None:
         if border > (_CLEAR_BORDER if source.has_alpha else _WHOLLY_CLEAR_BORDER):
             return "empty", find_hull(silhouettes)
-        least_downward = _LEAST_DOWNWARD_OF_MASKS[border > _CLEAR_BORDER]
-        if _downward_share(silhouettes) > (least_downward if source.masks_keep_subject else _LEAST_DOWNWARD):
+        if _may_be_object(silhouettes, source, border, corners):
             hull = find_hull(silhouettes)
             if border > _CLEAR_BORDER:
                 is_object = hull is None or hull.explained > _MOSTLY_EXPLAINED
@@ -221,6 +219,28 @@ def _judge(
             if is_object:
                 return "empty", hull
     return "unknown" if source.has_alpha and corners < _RARE_CORNERS else "scenery", None
+
+
+def _may_be_object(silhouettes: Silhouettes, source: Background, border: float, corners: float) -> bool:
+    """From the shares of the `border` and of the upper `corners` that are empty, and from where the sky would be."""
+    if border <= _CLEAR_BORDER:
+        # A subject that crosses the frame still leaves its upper corners free, and passers-by seldom reach those.
+        if corners <= (_RARE_CORNERS if source.has_alpha else _LEAST_CORNERS):
+            return False
+        # From one side, any outlines fit some hull.
+        if not source.has_alpha and np.linalg.norm(Rig.from_cameras(silhouettes.cameras).axes.mean(0)) > _ONE_SIDE:
+            return False
+    least_of_masks = _DOWNWARD_AROUND_BUST if border > _CLEAR_BORDER else _DOWNWARD_OF_MASKS
+    return _downward_share(silhouettes) > (least_of_masks if source.masks_keep_subject else _DOWNWARD)
+
+
+def _shows_rectangles(silhouettes: Silhouettes) -> bool:
+    """Whether most views show a large upright rectangle, as a steadied video does within its moving margins."""
+
+    def is_rectangle(shown: NDArray[np.bool_]) -> bool:
+        return shown.mean() > 0.5 and shown.sum() > _RECTANGLE * shown.any(0).sum() * shown.any(1).sum()
+
+    return bool(np.mean([is_rectangle(~empty) for empty in silhouettes.empty]) > 0.7)
 
 
 def _is_blank_frame(usual: NDArray[np.float32], silhouettes: Silhouettes) -> bool:

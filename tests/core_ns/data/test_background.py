@@ -17,7 +17,7 @@ from core_ns.demo.generate import GOLDEN_ANGLE, look_at
 from core_ns.demo.photos import Photographer
 from core_ns.demo.scene import DemoScene
 from core_ns.space.choose_layout import choose_layout
-from tests.core_ns.captures import assert_same, editing, parse, refused
+from tests.core_ns.captures import assert_same, editing, parse, refused, tiny
 
 SIZE = 48, 40
 FRAMINGS = {
@@ -165,7 +165,8 @@ def passers_by(count):
 
 
 @pytest.mark.parametrize(
-    "hides", ["one passer-by", "a crowd", "the sky", "the sky and a passer-by", "a bonnet", "a rim", "a rim and one"]
+    "hides",
+    ["one passer-by", "a crowd", "the sky", "the sky and a passer-by", "a bonnet", "a rim", "a rim and one", "margins"],
 )
 def test_masks_that_hide_part_of_a_scene_leave_it_unknown(tmp_path, captured, hides):
     photos, _ = captured(tmp_path, "scenery")
@@ -176,11 +177,24 @@ def test_masks_that_hide_part_of_a_scene_leave_it_unknown(tmp_path, captured, hi
     hidden |= (photos[..., 3] == 0) & ("sky" in hides)
     hidden |= (rows > 28) & (hides == "a bonnet")
     hidden |= np.hypot(rows - 19.5, columns - 23.5) > {"a rim": 22, "a rim and one": 20}.get(hides, np.inf)
+    if hides == "margins":
+        shifts = np.random.default_rng(0).integers(-3, 4, (2, 24, 1, 1))
+        hidden |= (np.abs(rows - 19.5 - shifts[0]) > 16) | (np.abs(columns - 23.5 - shifts[1]) > 20)
     save(tmp_path, photos[..., :3], ~hidden)
     outputs = parse(tmp_path, train_on_all=True)
     dataset = CaptureDataset(outputs)
     assert not dataset.is_cut_out and not dataset.has_alpha
     np.testing.assert_array_equal(dataset.get_numpy_mask(5), ~hidden[5])
+
+
+def test_a_crowd_close_to_cameras_that_face_one_way_is_no_outline(tmp_path):
+    folder, random = tiny(tmp_path, "forward", size=SIZE), np.random.default_rng(0)
+    with editing(folder) as content:
+        for number, frame in enumerate(content["frames"]):
+            is_hidden = (np.abs(np.arange(SIZE[0]) - random.integers(0, SIZE[0], (3, 1))) < 6).any(axis=0)
+            frame["mask_path"] = f"mask_{number}.png"
+            Image.fromarray(np.tile(~is_hidden, (SIZE[1], 1))).save(folder / frame["mask_path"])
+    assert not CaptureDataset(parse(folder)).is_cut_out
 
 
 @pytest.mark.parametrize("form", ["alpha", "white", "black"])
