@@ -32,7 +32,7 @@ def bare_input(scene: str | Clip, data: Path, generated: Path, folder: Path, shu
 
 def run_posing(case: Posing, bare: Path, data: Path, folder: Path) -> Figures:
     command = tool("ns-camp"), "poses", "--data", bare, "--output-dir", folder / "capture"
-    usage = run_measured(folder / "poses.log", *command, variables=_empty_cache(folder))
+    usage = run_measured(folder / "command.log", *command, variables=_empty_cache(folder))
     known = ("--known", data / str(case.scene)) if case.has_poses else ()
     figures = asdict(usage) | probe(folder, "poses", "--capture", folder / "capture", *known)[0]
     if case.times_as_fast:

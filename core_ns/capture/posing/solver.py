@@ -89,8 +89,9 @@ class Solver:
         return best
 
     def _names_follow_the_path(self) -> bool:
+        """Whether the next view is usually among the most alike. In a random order, half of all views beat it."""
         next_likeness = np.diagonal(self._likeness, 1)[:, None]
-        return bool(np.median((self._likeness[:-1] > next_likeness).sum(axis=1)) < min(NEAR, self._count // 8))
+        return bool(np.median((self._likeness[:-1] > next_likeness).sum(axis=1)) < self._count / 5)
 
     def _match_quickly(self, effort: Effort) -> None:
         views = range(self._count)
@@ -155,9 +156,14 @@ class Solver:
         return solution
 
     def _pairs_by_trust(self) -> list[Pair]:
-        links = self.graph.links
-        pairs = [pair for pair, link in links.items() if link.strength]
-        return sorted(pairs, key=lambda pair: (self._is_ordered and pair[1] - pair[0] > NEAR, -links[pair].strength))
+        strengths = {pair: link.strength for pair, link in self.graph.links.items() if link.strength}
+
+        def is_vouched_for(pair: Pair) -> bool:
+            # A photographer may walk off between two photos, which then match only by chance.
+            is_near = self._is_ordered and pair[1] - pair[0] <= NEAR
+            return is_near and (self._is_video or strengths[pair] >= 2 * FIRM_INLIERS)
+
+        return sorted(strengths, key=lambda pair: (is_vouched_for(pair), strengths[pair]), reverse=True)
 
     def _map_pairs(self, pairs: list[Pair], manner: str) -> Solution:
         if not pairs:

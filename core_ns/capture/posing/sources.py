@@ -20,6 +20,7 @@ _POSES_FILE = re.compile(
 _PHOTO_FOLDER = re.compile(r"images(_\d+)?", re.IGNORECASE)
 _OTHER_FOLDER = re.compile(r"\..*|@eaDir|__MACOSX|(masks?|depths?|normals?|thumb(nail)?s)(_\d+)?", re.IGNORECASE)
 _OTHER_PICTURE = re.compile(r"dynamic_mask_.*|r_\d+_(depth|normal)_\d+")
+_COMPANION = re.compile(r"(.*[_.-])?(mask|depth|normal|conf(idence)?)([_.-].*)?\.png", re.IGNORECASE)
 # Those of nerfstudio, Record3D, ARKit scanners, Nerfies, OpenMVG, OpenSfM and RealityCapture.
 _POSES_KEY = re.compile(
     rb'"(frames|transform_matrix|poses|cameraPose\w*|principal_point|extrinsics|shots)"|xcr:Position'
@@ -55,6 +56,11 @@ def list_sources(data: Path) -> list[Path]:
     folder = data if data.is_dir() else data.parent
     files = list(_walk(folder))
     photos = sorted(filter(_is_photo, files), key=lambda path: path.parts)
+    photos = _unless_too_few([photo for photo in photos if not _COMPANION.fullmatch(photo.name)], photos)
+    if any(_holds_poses(file, folder) for file in files):
+        # Converters leave other copies beside the ones that the poses were for.
+        posed = [photo for photo in photos if _PHOTO_FOLDER.fullmatch(photo.relative_to(folder).parts[0])]
+        photos = _unless_too_few(posed, photos)
     videos = [file for file in files if is_video(file)]
     if len(photos) > MAX_PHOTOS:
         raise UserError(f"{folder} holds {len(photos):,} photos, and the limit is {MAX_PHOTOS:,}. Use fewer of them.")
@@ -68,6 +74,10 @@ def list_sources(data: Path) -> list[Path]:
             "like. Take 20 or more, a step apart."
         )
     return videos
+
+
+def _unless_too_few(chosen: list[Path], photos: list[Path]) -> list[Path]:
+    return chosen if len(chosen) >= MIN_PHOTOS else photos
 
 
 def _is_photo(path: Path) -> bool:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from benchmarks.clips import FOCAL_LENGTH, orbit_pose
 from core_ns.capture.formats import register_formats
@@ -42,6 +42,14 @@ def test_a_frame_is_upright_and_keeps_nothing_personal(tmp_path, suffix, orienta
     assert frame.focal_length == pytest.approx(FOCAL_LENGTH * max(SIZE), rel=0.02)
 
 
+def test_frames_follow_the_time_at_which_they_were_taken(tmp_path):
+    for name, second in ("a.jpg", 30), ("b.jpg", 10), ("c.jpg", 20):
+        (exif := exif_of()).get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"2026:05:01 12:00:{second}"
+        save_photo(tmp_path / name, PIXELS, exif=exif)
+    frames, _ = write_photos(sorted(tmp_path.iterdir()), tmp_path / "capture", lambda *step: None)
+    assert [frame.label for frame in frames] == ["b.jpg", "c.jpg", "a.jpg"]
+
+
 def test_frames_keep_the_names_of_their_photos_and_never_share_one():
     names = ["x/1.HEIC", "x/2.heic", "x/2.jpg", "x/3.tif", "y/1.png"]
     expected = ["x/1.jpg", "x/2.heic.jpg", "x/2.jpg", "x/3.png", "y/1.png"]
@@ -69,6 +77,17 @@ def test_only_the_photos_of_a_folder_are_listed(tmp_path):
 def test_photos_beside_damaged_or_foreign_poses_are_not_bare(tmp_path, name, content):
     touch(tmp_path, [*FOUR, name], content)
     assert not is_bare(tmp_path)
+    assert len(list_sources(tmp_path)) == 4
+
+
+def test_a_posed_capture_gives_only_the_photos_that_it_was_posed_on(tmp_path):
+    photos = [f"images/{number}.jpg" for number in range(4)]
+    touch(tmp_path, [*photos, "images/0_depth.png", "images/mask_0.png", "input/0.jpg", "sparse/0/cameras.bin"])
+    assert list_sources(tmp_path) == [tmp_path / name for name in photos]
+
+
+def test_photos_of_a_mask_are_photos(tmp_path):
+    touch(tmp_path, [f"mask_{number}.png" for number in range(4)])
     assert len(list_sources(tmp_path)) == 4
 
 
