@@ -32,8 +32,8 @@ def run_posing(sources: list[Path], name: str, folder: Path) -> None:
     """Fills the empty `folder` with the capture of `sources`, which messages call `name`."""
     if find_spec("pycolmap") is None:
         raise UserError(
-            f"{name} has no poses, and finding them needs pycolmap 4.2 or later, which is not installed (pip has none "
-            "for this platform). Install it from conda-forge or its source, or run ns-camp poses on another machine."
+            f"{name} has no poses, and finding them needs pycolmap 4.2 or later, which is not installed. Where pip "
+            "has no wheel of it, build it from its source, or run ns-camp poses on another machine."
         )
     say(f"Finding the poses of {name}")
     _run_worker(sources, name, folder)
