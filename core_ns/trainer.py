@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import shlex
 import signal
@@ -12,11 +11,9 @@ import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
-import yaml
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import TRAIN_INTERATION_OUTPUT, Trainer
@@ -27,13 +24,11 @@ from core_ns.config import FastTrainerConfig
 from core_ns.errors import UserError
 from core_ns.kernels.launch import describe_backend
 from core_ns.pipeline import DIVERGENCE_ADVICE, FastPipeline
-from core_ns.runs.checkpoint import list_checkpoints, require_entries, write_checkpoint
-from core_ns.runs.folder import NewTimestamp, holding, make_run_folder
-from core_ns.runs.restoring import attach_capture
-from core_ns.runs.resume import Plan, describe_run, set_data, settle_config
+from core_ns.runs.checkpoint import require_entries
+from core_ns.runs.resume import Plan, set_data, settle_config
+from core_ns.runs.saving import RunWriter
 from core_ns.schedules import CosineScheduleConfig
 from core_ns.system.console import say
-from core_ns.system.files import atomic_write
 from core_ns.training import ranks
 from core_ns.training.interrupts import StopRequest
 from core_ns.training.optimizers import FastOptimizers
@@ -62,16 +57,9 @@ class FastTrainer(Trainer):
         self._resumed = resumed = settle_config(config)
         steps = config.max_num_iterations
         self.plan = resumed.plan(steps) if resumed else Plan(steps, steps)
-        # Copied now, because a checkpoint and the pipeline write into the config.
-        self._config_to_save = copy.deepcopy(config)
+        self._run = RunWriter(config, self.plan)
         if resumed:
-            attach_capture(config, resumed.checkpoint, resumed.source, resumed.data)
-            saved = config.pipeline.datamanager.saved_capture
-            if resumed.checkpoint["step"] + 1 < steps and hasattr(saved, "find_photos"):
-                saved.find_photos()
-            for each in (self._config_to_save, config):
-                set_data(each, getattr(saved, "place", None) or config.pipeline.datamanager.data)
-        self._held_folder = ExitStack()
+            set_data(self._run.config, resumed.attach_to(config))
         self.saves = True
         """Whether checkpoints are written."""
         if config.viewer.websocket_port is None:
@@ -90,7 +78,6 @@ class FastTrainer(Trainer):
         self._curve: HeldOutCurve | None = None
         self.reports_end = True
         """Whether a finished run estimates its held-out PSNR, and prints that and the next commands."""
-        self._last_saved: tuple[int, Path] | None = None
         # The first step is saved at once, so that the new run folder can always be resumed.
         self._next_save_time = time.monotonic()
 
@@ -165,19 +152,10 @@ class FastTrainer(Trainer):
         if self._resumed is not None:
             self._restore(self._resumed.checkpoint, optimizers)
             self._resumed = None
-        self._claim_folder()
+        self._run.claim_folder()  # only now, so that a command that is refused leaves no folder
+        self.config.timestamp = self._run.config.timestamp
+        self.base_dir, self.checkpoint_dir = self.config.get_base_dir(), self.config.get_checkpoint_dir()
         return optimizers
-
-    def _claim_folder(self) -> None:
-        """Only now, so that a command that is refused leaves no folder."""
-        is_new = isinstance(self.config.timestamp, NewTimestamp)
-        name = ranks.agreed(lambda: make_run_folder(self.base_dir, is_new).name)
-        if is_new:
-            self.config.timestamp = self._config_to_save.timestamp = name
-            self.base_dir, self.checkpoint_dir = self.config.get_base_dir(), self.config.get_checkpoint_dir()
-        if not ranks.rank():
-            self._held_folder.enter_context(holding(self.base_dir))
-            self._write_config(load_step=None)
 
     def _share_model(self) -> None:
         if ranks.is_shared():
@@ -209,11 +187,11 @@ class FastTrainer(Trainer):
 
     def train(self) -> None:
         try:
-            with self._held_folder, self._stop_request.listening():
+            with self._run, self._stop_request.listening():
                 super().train()
         except Exception:
-            if self._last_saved is not None:
-                say(f"The last good checkpoint is {self._last_saved[1]}")
+            if self._run.last_checkpoint is not None:
+                say(f"The last good checkpoint is {self._run.last_checkpoint}")
             raise
         finally:
             self._progress.close()
@@ -267,7 +245,7 @@ class FastTrainer(Trainer):
 
     def save_checkpoint(self, step: int) -> None:
         """Save the state after `step`, unless it is unhealthy or saved already."""
-        if ranks.rank() or (self._last_saved is not None and self._last_saved[0] == step):
+        if ranks.rank() or self._run.last_step == step:
             return
         self._check_loss()
         with self.train_lock:  # it runs kernels, and so may the viewer
@@ -275,31 +253,13 @@ class FastTrainer(Trainer):
         self._next_save_time = math.inf
         if not self.saves:
             return
-        state = {
-            "step": step,
-            "pipeline": self.pipeline.checkpoint_state(self.finished),
-            **describe_run(self._config_to_save, self.plan),
-        }
+        state = {"pipeline": self.pipeline.checkpoint_state(self.finished)}
         if not self.finished:
             state["optimizers"] = {name: part.state_dict() for name, part in self.optimizers.optimizers.items()}
             state["schedulers"] = {name: part.state_dict() for name, part in self.optimizers.schedulers.items()}
             state["datamanager"] = self.pipeline.datamanager.training_state()
-        path = write_checkpoint(self.checkpoint_dir, state)
-        # Told the step, nerfstudio's commands do not list the folder, where any stray file would crash them.
-        self._write_config(load_step=step)
-        self._keep_checkpoints(2)  # a command that has just read config.yml is about to open the one before
-        self._last_saved = step, path
+        self._run.save(step, state)
         self._next_save_time = time.monotonic() + self.config.seconds_per_save
-
-    def _keep_checkpoints(self, count: int) -> None:
-        if self.config.save_only_latest_checkpoint:
-            for older in list_checkpoints(self.checkpoint_dir)[:-count]:
-                older.unlink()
-
-    def _write_config(self, load_step: int | None) -> None:
-        self._config_to_save.load_step = load_step
-        with atomic_write(self.base_dir / "config.yml") as file:
-            file.write(yaml.dump(self._config_to_save).encode())
 
     def _after_train(self) -> None:
         self._progress.close()
@@ -308,7 +268,7 @@ class FastTrainer(Trainer):
         if self._steps_done:
             self.step = self._steps_done - 1  # the stock loop has counted one further before it stops
             self.save_checkpoint(self.step)
-            self._keep_checkpoints(1)
+            self._run.keep_checkpoints(1)
         if self.finished:
             if self.device != "cpu":
                 say(f"PyTorch took at most {torch.cuda.max_memory_reserved() / 1e9:.1f} GB of GPU memory")

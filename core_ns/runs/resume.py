@@ -15,7 +15,8 @@ from core_ns.dataparser import DEMO_DATA
 from core_ns.errors import UserError
 from core_ns.runs.checkpoint import absolute, find_checkpoint, list_checkpoints
 from core_ns.runs.folder import NewTimestamp
-from core_ns.runs.restoring import read_run
+from core_ns.runs.restoring import attach_capture, read_run
+from core_ns.runs.saved_capture import SavedCapture
 from core_ns.runs.settings import STEPS, plan_settings, restore_settings
 from core_ns.system.console import say
 
@@ -47,6 +48,16 @@ class Resumed:
         saved = self.checkpoint
         is_longer = steps > saved["settings"][STEPS]
         return Plan(steps, saved["first_plan"], saved["step"] + 1 if is_longer else saved["restart_step"])
+
+    def attach_to(self, config: Any) -> Path:
+        """Gives the config the checkpoint's capture, and returns its place. With steps left, it needs the photos."""
+        attach_capture(config, self.checkpoint, self.source, self.data)
+        datamanager = config.pipeline.datamanager
+        if isinstance(saved := datamanager.saved_capture, SavedCapture):
+            if self.checkpoint["step"] + 1 < config.max_num_iterations:
+                saved.find_photos()
+            datamanager.data = saved.place or datamanager.data
+        return datamanager.data
 
 
 def settle_config(config: TrainerConfig) -> Resumed | None:
