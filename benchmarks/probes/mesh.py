@@ -13,8 +13,7 @@ from PIL import Image
 
 from benchmarks.camera_noise import Frame, read_frames
 from core_ns.demo.scene import DemoScene
-from core_ns.runs.opening import open_run
-from core_ns.runs.scene import to_input_frame
+from core_ns.runs.opening import open_scene
 
 _DRAWN_VIEWS = 3
 _DRAWN_SIDE = 600
@@ -82,15 +81,15 @@ def distance_to_demo(target: Target, frames: list[Frame]) -> float:
 def main(mesh: Path, run: Path, scene: Path, output: Path, in_model_frame: bool = False, is_demo: bool = False) -> None:
     """Writes the figures to `output`, and a picture from some test cameras beside it."""
     loaded, (training, test) = trimesh.load_mesh(mesh, process=False), read_frames(scene)
-    pipeline = open_run(run / "config.yml")
-    to_input = to_input_frame(pipeline.datamanager.train_dataparser_outputs).numpy()
+    trained = open_scene(run)
+    to_input = trained.to_input_frame.numpy()
     target = Target(loaded.apply_transform(to_input) if in_model_frame else loaded)
     figures: dict[str, float] = {"faces": len(loaded.faces)}
-    if pipeline.datamanager.train_dataset.has_alpha:
+    if trained.views("train").has_alpha:
         figures["overlap"] = overlap(target, test)
     if is_demo:
-        field = pipeline.model.field
-        voxel = field.world_voxel(field.density.table.new_zeros(3)) * np.linalg.norm(to_input[0, :3])
+        field = trained.model.field
+        voxel = field.world_voxel(field.density.values.new_zeros(3)) * np.linalg.norm(to_input[0, :3])
         figures |= {"voxels": distance_to_demo(target, training) / voxel, "voxel": voxel}
     output.write_text(json.dumps(figures))
     drawn = test[:: -(-len(test) // _DRAWN_VIEWS)]

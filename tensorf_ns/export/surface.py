@@ -24,6 +24,9 @@ _MARGIN = 0.02
 _USUAL_RESOLUTION, _CUBES_PER_VOXEL = 512, 3
 _FORWARD_REACH = 2.5
 """A forward-facing subject ends at so many times its median depth."""
+_STRAY_SHARE = 0.005
+"""Of those rays, this share that go deepest is ignored. They slip through a surface, and would stretch the box over
+the haze behind it."""
 _POINTS_PER_SLAB = 200_000
 _BYTES_PER_CORNER = 8
 
@@ -66,10 +69,12 @@ def extract_surface(
 
 
 def _in_subject(space: Space, points: Tensor) -> Tensor:
+    """A mask [P] of the rays' ends [P, 3] that lie on the subject, and not on its background."""
     matrix = space.matrix(points.device)
     canonical = points @ matrix[:, :3].T + matrix[:, 3]
     if space.kind == BOX or not len(points):
         return torch.ones_like(points[:, 0], dtype=torch.bool)
     if space.kind == CONTRACT:
         return canonical.abs().amax(1) <= 1
-    return canonical[:, 2] <= _FORWARD_REACH * canonical[:, 2].median()
+    depths = canonical[:, 2]
+    return depths <= depths[depths <= _FORWARD_REACH * depths.median()].quantile(1 - _STRAY_SHARE)

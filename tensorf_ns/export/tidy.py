@@ -9,10 +9,9 @@ from torch import Tensor
 from core_ns.errors import UserError, nothing_to_export
 from tensorf_ns.export.visibility import Visibility
 
-_PATCH = 4
-"""One vertex is tested for all that lie within a cell of so many cubes, and face into the same octant."""
-_FRINGE = 5
-"""So many rings of faces around what is seen stay too, as other cameras would see them."""
+_LARGEST_PATCH, _FEWEST_PATCHES = 4, 48
+"""One vertex is tested for all that lie in a patch and face into the same octant. A patch is up to so many cubes wide,
+and the mesh at least so many patches long. A rim a little wider than a patch stays around what is seen."""
 _LARGEST_HOLE = 0.002
 """As a share of the seen vertices. An unseen patch up to this size is a pit or a crease, and stays."""
 _SMALLEST_PIECE = 0.0005
@@ -20,6 +19,7 @@ _SMALLEST_PIECE = 0.0005
 
 
 def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Unit vectors [V, 3]: the mean normal of each vertex's faces, weighted by area."""
     a, b, c = (vertices.index_select(0, corners) for corners in faces.T)
     areas, normals = torch.cross(b - a, c - a, dim=1), torch.zeros_like(vertices)
     for corners in faces.T:
@@ -31,15 +31,18 @@ def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
 def seen_part(
     vertices: Tensor, faces: Tensor, visibility: Visibility, cube: float, lift: float
 ) -> tuple[Tensor, Tensor]:
+    """The vertices and faces that a camera sees from `lift` above them, with a rim and without floaters."""
     normals = vertex_normals(vertices, faces)
-    cells = ((vertices - vertices.amin(0)) / (_PATCH * cube)).long() * 2 + (normals > 0)
+    offsets = (vertices - vertices.amin(0)) / cube
+    patch = min(max(round(float(offsets.max()) / _FEWEST_PATCHES), 1), _LARGEST_PATCH)
+    cells = (offsets / patch).long() * 2 + (normals > 0)
     keys = (cells[:, 0] << 40) + (cells[:, 1] << 20) + cells[:, 2]
     _, tested, patches = np.unique(keys.numpy(), return_index=True, return_inverse=True)
     device = visibility.hits.device
     is_seen = visibility.see(vertices[tested].to(device), normals[tested].to(device), lift).cpu()[patches]
 
     is_kept = is_seen.clone()
-    for _ in range(_FRINGE):
+    for _ in range(patch + 1):
         corners = is_kept.index_select(0, faces.flatten()).view(-1, 3)
         is_kept[faces[(corners[:, 0] ^ corners[:, 1]) | (corners[:, 1] ^ corners[:, 2])]] = True
     is_kept |= _piece_sizes(faces, ~is_kept) <= _LARGEST_HOLE * is_seen.sum()
@@ -63,11 +66,12 @@ def _piece_sizes(faces: Tensor, is_member: Tensor, counted: Tensor | None = None
 
 
 def simplified(vertices: Tensor, faces: Tensor, max_faces: int) -> tuple[Tensor, Tensor]:
+    """The vertices and at most `max_faces` faces of a mesh of much the same shape."""
     from fast_simplification import simplify
 
     points, triangles = vertices.numpy(), faces.numpy()
     while (before := len(triangles)) > max_faces:
         points, triangles = simplify(points, triangles, target_count=max_faces)
         if not 0 < len(triangles) < before:
-            raise UserError(f"This mesh needs at least {before:,} faces. Raise --max-faces, or lower --resolution.")
+            raise UserError(f"This mesh needs at least {before:,} faces. Allow more, or lower the resolution.")
     return torch.from_numpy(points).float(), torch.from_numpy(triangles).long()

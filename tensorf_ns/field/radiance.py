@@ -111,17 +111,6 @@ class TensoRFField(Field):
         grads = sum_grads(self.density.values.detach(), self.density.layout, points)
         return -torch.nn.functional.normalize(self.space.pull_back(world_points, grads), dim=1)
 
-    def broad_normals(self, positions: Tensor) -> Tensor:
-        """Unit normals [N, 3] at world positions of a forward-facing space, from differences over a voxel's depth.
-
-        Its voxels are many times longer than wide, so the plain gradient would be mostly sideways noise.
-        """
-        depth_grads = self.space.pull_back(positions, positions.new_tensor([0, 0, self.size[2]]).expand_as(positions))
-        reach = 1 / depth_grads.norm(dim=1, keepdim=True).clamp(min=1.0)
-        steps = (reach * axis for axis in torch.eye(3, device=positions.device))
-        falls = [self.features_at(positions - step) - self.features_at(positions + step) for step in steps]
-        return torch.nn.functional.normalize(torch.stack(falls, 1), dim=1)
-
     def features_at(self, positions: Tensor) -> Tensor:
         """The density feature [N] at world positions [N, 3]. Outside the grid it is that of empty space."""
         points = self.space.to_unit(positions)

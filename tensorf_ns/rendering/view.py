@@ -13,6 +13,7 @@ from tensorf_ns.ops.follow import world_points
 from tensorf_ns.ops.march import Samples
 from tensorf_ns.ops.march_kernels import BACKDROP_FEATURE
 from tensorf_ns.ops.space import NDC
+from tensorf_ns.rendering.depth_normals import depth_normals
 
 _DEPTH_REACH = 4
 """Depth stops at this many times the distance past the subject, or the sky would take all of a picture's range."""
@@ -82,7 +83,7 @@ class View:
     def _normals(self) -> Tensor:
         field, rays, samples = self.field, self.rays, self.samples
         if field.space.kind == NDC:
-            normals = field.broad_normals(rays.origins + self._distances()[0][:, None] * rays.directions)
+            normals = depth_normals(field, rays)
         else:
             choice, points = self._shaded()
             owners, distances = (each.index_select(0, choice.indices) for each in (samples.rays, samples.distances))

@@ -17,8 +17,7 @@ from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
 from core_ns.export import adapter
-from core_ns.runs.opening import open_run
-from core_ns.runs.scene import to_input_frame
+from core_ns.runs.opening import open_scene
 from tensorf_ns.commands import mesh
 from tests.commands.plan import SMALL_MODEL
 from tests.commands.processes import started
@@ -32,7 +31,7 @@ NOWHERE = {"obb_center": (9.0, 9.0, 9.0), "obb_rotation": (0.0, 0.0, 0.0), "obb_
 
 
 def to_input(run):
-    return to_input_frame(open_run(run / "config.yml").datamanager.train_dataparser_outputs).numpy()
+    return open_scene(run).to_input_frame.numpy()
 
 
 def colour_error(target, capture):
@@ -55,10 +54,8 @@ def test_the_command_meshes_a_moved_run(capture, trained, tmp_path):
     flags = ("--load-config", "moved/config.yml", "--output", "new/scène.PLY")
     with started(tmp_path, "ns-tensorf", "mesh", *flags) as command:
         assert command.exit_status() == 0, command.output
-    target, (training, test) = (
-        Target(trimesh.load_mesh(tmp_path / "new/scène.PLY", process=False)),
-        read_frames(capture),
-    )
+    target = Target(trimesh.load_mesh(tmp_path / "new/scène.PLY", process=False))
+    training, test = read_frames(capture)
     assert distance_to_demo(target, training) < VOXEL
     assert overlap(target, test) > 0.85
     assert colour_error(target, capture) < 0.1
@@ -124,20 +121,20 @@ def test_each_space_and_method_gives_points_with_normals_a_mesh_and_cameras(kind
     else:
         run = request.getfixturevalue("trained")
     exporter.ExportPointCloud(run / "config.yml", tmp_path, save_world_frame=True, **FEW_POINTS).main()
-    cloud, scene = (
-        open3d.io.read_point_cloud(str(tmp_path / "point_cloud.ply")),
-        DemoScene(kind),
-    )
+    cloud, scene = open3d.io.read_point_cloud(str(tmp_path / "point_cloud.ply")), DemoScene(kind)
     points, normals = np.asarray(cloud.points), np.asarray(cloud.normalize_normals().normals)
     assert np.median(np.abs(scene.signed_distance(points))) < 0.2
     assert np.quantile(np.abs(scene.signed_distance(points)), 0.97) < 2  # the sky would be far from all
-    # So few, small views from one side leave the floor's gradient uncertain.
-    assert np.median((normals * true_normals(scene, points)).sum(1)) > (0.4 if kind == "forward" else 0.7)
+    # A forward-facing voxel is ten times as deep as wide here: over one of the capture's units at the far wall.
+    least_cosine, most_error, most_seen_error = (0.55, 0.4, 0.2) if kind == "forward" else (0.9, 0.1, 0.1)
+    assert np.median((normals * true_normals(scene, points)).sum(1)) > least_cosine
     mesh(run / "config.yml", tmp_path / "mesh.ply", resolution=48)
     vertices = trimesh.load_mesh(tmp_path / "mesh.ply").vertices
     errors = np.abs(scene.signed_distance(vertices))
-    # Most vertices of a forward-facing scene are on its far wall, whose depth so few pixels leave to chance.
-    assert np.median(errors) < 1 and np.median(errors[KDTree(vertices).query(points)[1]]) < 0.25
+    assert np.median(errors) < most_error
+    assert np.median(errors[KDTree(vertices).query(points)[1]]) < most_seen_error
+    if kind == "orbit":  # no rim of unseen surface
+        assert np.quantile(errors, 0.9) < 2 * VOXEL
     exporter.ExportTSDFMesh(run / "config.yml", tmp_path, resolution=32, **SMALL_TEXTURE).main()
     assert len(trimesh.load_mesh(tmp_path / "mesh.obj").faces) > 500
     assert np.asarray(Image.open(tmp_path / "material_0.png")).std() > 20
@@ -204,7 +201,7 @@ def test_other_methods_keep_the_stock_exporters():
 
 
 def test_the_distance_for_marching_cubes_is_zero_at_the_surface_and_never_too_large(trained):
-    model = open_run(trained / "config.yml").model
+    model = open_scene(trained).model
     points = 1.6 * torch.rand(20_000, 3, generator=torch.Generator().manual_seed(0)) - 0.8
     found = 1.5 * model.field.forward_geonetwork(points)[:, 0].numpy()
     exact = DemoScene("orbit").signed_distance(1.5 * points.numpy())
