@@ -18,8 +18,8 @@ def export(
     Args:
         load_config: The config.yml or the folder of a run of mpi-fast.
         output_dir: Where index.html, mpi.json and the folder planes go.
-        quarter_turns: Turn the page's picture clockwise so many times. By default, as the photos' EXIF data says.
-        data: The capture's new place. Only a run of release 0.1.0 needs its capture.
+        quarter_turns: Turn the page's picture clockwise so many times. By default, so that it stands upright.
+        data: The capture's new place, for a run that asks for it.
     """
     from core_ns.runs.opening import open_scene  # so that --help need not wait for nerfstudio
     from mpi_ns.export.planes import export_planes
@@ -37,7 +37,7 @@ def build(
     """Turn many captures into exported planes, and one index page. Scenes that are finished and unchanged are skipped.
 
     Args:
-        scenes: The captures' folders. All their photos are used, and none is held out.
+        scenes: Videos, folders of photos, or posed captures. All their photos are used, and none is held out.
         output_dir: Where index.html and a folder for each scene go.
         workers: Scenes to build at once on each machine. By default one for every four cores. Memory may allow fewer.
         scheduler: The address of a Dask scheduler, whose workers see the same paths. By default, this machine.

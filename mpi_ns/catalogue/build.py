@@ -24,10 +24,10 @@ Outcomes = Iterator[tuple[Entry, str | None]]
 
 
 def build_catalogue(captures: list[Path], folder: Path, workers: int | None, scheduler: str | None, flags: str) -> int:
-    """Returns the exit status: 1 if any scene failed."""
+    """Builds the scenes that are not up to date. Returns the exit status: 1 if any failed."""
     folder = folder.resolve()
     if not captures:
-        raise UserError("Name at least one capture's folder.")
+        raise UserError("Name at least one video, folder of photos or posed capture.")
     if workers is not None and workers < 1:
         raise UserError("--workers must be at least 1.")
     try:
@@ -100,7 +100,7 @@ def _build_in_turn(scene: Entry, rooms: dict[str, int], run: str) -> str | None:
 
 
 def _write_index(folder: Path) -> None:
-    """It lists every scene in the folder, also those of earlier builds."""
+    """Writes the page that lists every scene in the folder, also those of earlier builds."""
     records = {path.name: read_record(path) for path in folder.glob("[!.]*")}
     entries = sorted((record["name"], html.escape(slug)) for slug, record in records.items() if record)
     links = "\n".join(

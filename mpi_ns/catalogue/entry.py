@@ -17,9 +17,10 @@ from typing import Any
 import psutil
 import torch
 
+from core_ns.capture.posing.sources import is_video
 from core_ns.system.destination import Destination
 from core_ns.system.memory import available_memory
-from mpi_ns.export.files import DESCRIPTION, IMAGE_PATTERNS, PAGE, RECORD, THUMBNAIL
+from mpi_ns.export.files import DESCRIPTION, IMAGE_PATTERNS, PAGE, RECORD, THUMBNAIL, scene_name
 from mpi_ns.export.migrations import unchanged_entry
 
 COMMAND, LOGS = "ns-mpi build", "logs"
@@ -31,7 +32,7 @@ _USAGE_ERROR = 2
 
 
 def builds_at_once(wanted: int | None) -> int:
-    """On the machine that calls it."""
+    """The number of scenes that this machine builds at once: as `wanted` or by its cores, if memory allows."""
     devices = ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",)
     room = int(min(map(available_memory, devices)) / _BYTES_PER_BUILD)
     return max(min(wanted or _cores() // _CORES_PER_BUILD, room), 1)
@@ -52,7 +53,7 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 
 
 def stamps(paths: list[str]) -> dict[str, list[int] | None]:
-    """What changes when a file does. None for one that is missing."""
+    """Each file's size and time of last change, or None if it is missing."""
     found = {path: os.stat(path) for path in paths if os.path.exists(path)}
     return {path: [found[path].st_size, found[path].st_mtime_ns] if path in found else None for path in paths}
 
@@ -64,13 +65,9 @@ class Entry:
     flags: tuple[str, ...]
 
     @property
-    def _folder(self) -> Path:
-        return self.capture.parent if self.capture.is_file() else self.capture
-
-    @property
     def slug(self) -> str:
         """Its folder in the catalogue. The digest keeps captures of one name apart."""
-        name = re.sub(r"[^A-Za-z0-9]+", "-", self._folder.name)
+        name = re.sub(r"[^A-Za-z0-9]+", "-", scene_name(self.capture))
         return f"{name.strip('-')[:40] or 'scene'}-{hashlib.sha256(os.fsencode(self.capture)).hexdigest()[:8]}"
 
     @property
@@ -79,8 +76,11 @@ class Entry:
 
     def _listing(self) -> list[str]:
         """The capture's files, which tell when one is added. A file manager's own and the catalogue's do not count."""
+        if is_video(self.capture):
+            return [str(self.capture)]
+        root = self.capture.parent if self.capture.is_file() else self.capture
         files, seen = [], {os.path.realpath(self.catalogue)}
-        for folder, below, names in os.walk(self._folder, followlinks=True):
+        for folder, below, names in os.walk(root, followlinks=True):
             if (real := os.path.realpath(folder)) in seen:
                 below.clear()
                 continue
@@ -90,6 +90,7 @@ class Entry:
         return files
 
     def is_finished(self) -> bool:
+        """Whether it was built whole, with these flags, from the files as they are now."""
         if (record := read_record(self.catalogue / self.slug)) is None:
             return False
         inputs = record["inputs"]
@@ -97,7 +98,7 @@ class Entry:
         return is_whole and record["flags"] == list(self.flags) and stamps([*inputs, *self._listing()]) == inputs
 
     def build(self, at_once: int) -> str | None:
-        """Returns why it failed, if it did. Then whatever an earlier build made stays."""
+        """Builds it, and returns None or the cause of a failure, which leaves any earlier build in place."""
         names = RECORD, PAGE, DESCRIPTION, THUMBNAIL
         folder = self.catalogue / self.slug
         destination = Destination(folder, COMMAND, names, IMAGE_PATTERNS, [self.capture], unchanged_entry)

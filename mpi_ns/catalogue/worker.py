@@ -15,12 +15,13 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.configs.method_configs import all_methods
 from PIL import Image
 
+from core_ns.capture.posing.sources import is_bare
 from core_ns.dataparser import CaptureDataParserConfig
 from core_ns.errors import UserError, report_errors_plainly
 from core_ns.runs.scene import Scene
 from mpi_ns.catalogue.entry import RESULT, stamps
-from mpi_ns.export.files import RECORD, THUMBNAIL
-from mpi_ns.export.planes import describe_planes, scene_name, upright_turns, write_planes
+from mpi_ns.export.files import RECORD, THUMBNAIL, scene_name
+from mpi_ns.export.planes import describe_planes, upright_turns, write_planes
 
 _THUMBNAIL_SIDE = 480
 
@@ -35,11 +36,13 @@ def main(capture: Path, work: Path, flags: list[str]) -> None:
     config.viewer.quit_on_train_completion = True
     config.set_timestamp()
     trainer = config.setup()
+    trainer.saves = False
     trainer.setup()
-    # A capture may name photos outside its folder.
+    # A posed capture may name photos outside its folder. The frames of any other lie in the cache, and do not count.
     outputs = trainer.pipeline.datamanager.train_dataparser_outputs
     files = *outputs.image_filenames, *(outputs.mask_filenames or ()), *(outputs.metadata["depth_filenames"] or ())
-    record = {"name": scene_name(capture), "inputs": stamps([str(path) for path in files if path])}
+    inputs = {} if is_bare(capture) else stamps([str(path) for path in files if path])
+    record = {"name": scene_name(capture), "inputs": inputs}
     trainer.train()
     scene = trainer.pipeline.eval().scene()
     write_planes(*describe_planes(scene), work / RESULT)

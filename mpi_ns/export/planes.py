@@ -19,7 +19,7 @@ from core_ns.errors import UserError
 from core_ns.runs.scene import Scene
 from core_ns.system.console import say
 from core_ns.system.destination import Destination
-from mpi_ns.export.files import DESCRIPTION, IMAGES, PAGE
+from mpi_ns.export.files import DESCRIPTION, IMAGES, PAGE, scene_name
 from mpi_ns.export.migrations import unchanged_export
 from mpi_ns.model import MPIModel
 from mpi_ns.ops.planes import groups_of
@@ -60,14 +60,6 @@ def upright_turns(scene: Scene) -> int:
     return scene.views("train").quarter_turns(place.views[likeness.argmax()])
 
 
-def scene_name(capture: Path) -> str:
-    """That of the capture's folder, or of a video. The capture may be gone."""
-    if capture == DEMO_DATA:
-        return "demo"
-    is_poses_file = capture.suffix.lower() in (".json", ".npy") and not capture.is_dir()
-    return capture.parent.name if is_poses_file else capture.name
-
-
 @torch.no_grad()
 def describe_planes(scene: Scene, quarter_turns: int | None = None) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The content of mpi.json, and the images that it names: alpha [H, W] and colours [H, W, 3], from 0 to 1."""
@@ -106,7 +98,7 @@ def _describe(
     return {
         "format": FORMAT,
         "version": VERSION,
-        "name": scene_name(scene.data),
+        "name": "demo" if scene.data == DEMO_DATA else scene_name(scene.data),
         "camera": {
             "camera_to_world": pose.tolist(),
             **{"width": width, "fx": across * place.focal, "cx": across * place.centre[0]},

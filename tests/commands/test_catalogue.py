@@ -7,10 +7,12 @@ import psutil
 import pytest
 
 from benchmarks.browser import browser_page
+from core_ns.capture.posing.cache import posed_capture
 from core_ns.errors import UserError
 from mpi_ns.catalogue import entry
 from mpi_ns.catalogue.build import build_catalogue
 from tests.commands.browser import needs_chromium
+from tests.commands.in_process import succeed
 from tests.commands.processes import started
 
 FLAGS = "--max-num-iterations 10"
@@ -75,12 +77,27 @@ def test_a_scene_that_is_built_again_keeps_what_the_user_put_in_its_folder(built
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
     before = (scene / "mpi.json").read_text()
-    assert build_catalogue(captures[:1], folder, 1, None, f"{FLAGS} --pipeline.model.basis none") == 0
+    succeed("ns-mpi build", captures[0], "--output-dir", folder, f"--train-flags={FLAGS} --pipeline.model.basis none")
     assert all(path.read_text() == "mine" for path in mine)
     assert (scene / "mpi.json").read_text() != before and not list(scene.glob("planes/gloss_*"))
     (scene / "thumbnail.jpg").write_text("mine")
     assert build_catalogue(captures[:1], folder, 1, None, FLAGS) == 1
     assert "thumbnail.jpg was changed" in capsys.readouterr().out and (scene / "thumbnail.jpg").read_text() == "mine"
+
+
+def test_a_video_and_bare_photos_are_scenes(bare_photos, tmp_path, capsys):
+    (video := tmp_path / "My clip.MOV").write_text("frames")
+    posed_capture(video)
+    command = "ns-mpi build", video, bare_photos, "--output-dir", bare_photos / "web", f"--train-flags={FLAGS}"
+    succeed(*command)
+    names = {json.loads(path.read_text())["name"] for path in bare_photos.glob("web/*/mpi.json")}
+    assert names == {"My clip", "holiday"}
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "another.mp4").touch()
+    succeed(*command)
+    assert "0 built, 2 up to date" in capsys.readouterr().out
+    video.write_text("other frames")
+    assert not entry.Entry(video.resolve(), bare_photos.resolve() / "web", tuple(FLAGS.split())).is_finished()
 
 
 def test_builds_are_capped_by_memory(monkeypatch):
