@@ -3,9 +3,12 @@
 import base64
 import hashlib
 import html
+import io
 import json
 import re
 from pathlib import Path
+
+from PIL import Image
 
 from mpi_ns.export.files import DESCRIPTION, IMAGES, PAGE, RECORD, THUMBNAIL
 
@@ -16,7 +19,7 @@ _DATA = re.compile(rb'(?<=<script type="application/json" id="data">)[^<]*')
 _LINK = re.compile(
     r'<a href="([^"/]+)/index.html"><img src="\1/thumbnail.jpg" alt="" loading="lazy">([^<]*)</a>(?:\n(?=<a))?'
 )
-_CLOCK_SECONDS = 1
+_THUMBNAIL_SIDE, _START_OF_SCAN = 480, b"\xff\xda"
 
 
 def _read(path: Path) -> bytes:
@@ -24,7 +27,7 @@ def _read(path: Path) -> bytes:
 
 
 def unchanged_export(folder: Path) -> list[str]:
-    """The page holds a copy of every other file, which tells whether that was changed."""
+    """The names of an export's unchanged files. Its page holds a copy of every other one to compare with."""
     page = _read(folder / PAGE)
     if hashlib.sha256(_DATA.sub(b"", page, 1)).hexdigest() != _PAGE_SHA256:
         return []
@@ -44,24 +47,32 @@ def unchanged_export(folder: Path) -> list[str]:
 
 
 def unchanged_entry(folder: Path) -> list[str]:
-    """A catalogue's scene. Its thumbnail was written between its page and its record."""
+    """The names of the unchanged files of a catalogue's scene."""
     try:
         record = json.loads(text := _read(folder / RECORD))
         if text != json.dumps(record).encode() or set(record) != {"name", "inputs", "flags", "outputs"}:
             return []
     except (ValueError, TypeError):
         return []
-    names = [RECORD, *unchanged_export(folder)]
-    if (thumbnail := folder / THUMBNAIL).is_file():
-        last = (folder / RECORD).stat().st_mtime
-        first = min((folder / name).stat().st_mtime for name in names)
-        if first - _CLOCK_SECONDS <= thumbnail.stat().st_mtime <= last + _CLOCK_SECONDS:
-            names.append(THUMBNAIL)
-    return names
+    return [RECORD, *unchanged_export(folder), *[THUMBNAIL] * _is_own_thumbnail(folder)]
+
+
+def _is_own_thumbnail(folder: Path) -> bool:
+    """Whether it has the size that the description asks for and, to the byte, the header of Pillow at quality 85."""
+    try:
+        blank = Image.new("RGB", json.loads(_read(folder / DESCRIPTION))["view"]["size"])
+    except (ValueError, LookupError, TypeError):
+        return False
+    blank.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    headers = []
+    for picture in (blank, blank.rotate(90, expand=True)):
+        picture.save(file := io.BytesIO(), "jpeg", quality=85)
+        headers.append(file.getvalue().partition(_START_OF_SCAN)[0])
+    return _read(folder / THUMBNAIL).partition(_START_OF_SCAN)[0] in headers
 
 
 def unchanged_index(folder: Path) -> list[str]:
-    """A catalogue's page, whose links bear the names in their scenes' records."""
+    """The name of a catalogue's page if it is unchanged, so that its links bear the names in the scenes' records."""
     page = _read(folder / PAGE).decode(errors="replace")
     links = _LINK.findall(page)
     if hashlib.sha256(_LINK.sub("", page).encode()).hexdigest() != _INDEX_SHA256:

@@ -1,0 +1,98 @@
+"""What commit a94ce47 exported has no receipts. It opens, and is replaced only where it is known to be unchanged."""
+
+import json
+import os
+import shutil
+import tarfile
+import time
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+from benchmarks.browser import browser_page
+from benchmarks.probes.page import screenshot, shown_position
+from core_ns.capture.readers.recognise import read_capture
+from core_ns.demo.generate import write_demo_capture
+from mpi_ns.catalogue.entry import Entry
+from tests.commands.browser import needs_chromium
+from tests.commands.in_process import assert_refused, contents, errors_of, succeed
+from tests.runs import run_folder
+
+BUILD_FLAGS = "--train-flags=--max-num-iterations 10 --pipeline.model.planes 4"
+
+
+@pytest.fixture
+def stored(tmp_path):
+    with zipfile.ZipFile(Path(__file__).with_name("format_1.zip")) as archive:
+        archive.extractall(tmp_path)
+    with tarfile.open(Path(__file__).with_name("exports.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def export_flags(stored, method, capture, folder):
+    run = run_folder(stored / method / "unfinished")
+    return "--load-config", run, "--data", stored / capture, "--output-dir", stored / folder
+
+
+@needs_chromium
+def test_a_page_of_planes_opens(stored):
+    with browser_page(stored.as_uri(), viewport={"width": 64, "height": 48}) as page:
+        page.goto((stored / "mpi_export" / "index.html").as_uri())
+        shown_position(page)
+        assert torch.std(screenshot(page)) > 0.1
+
+
+def test_planes_are_exported_over(stored):
+    folder = stored / "mpi_export"
+    (folder / "planes" / "mine.png").write_text("mine")
+    before = contents(folder)
+    succeed("ns-mpi export", *export_flags(stored, "mpi-fast", "facing", folder))
+    succeed("ns-mpi export", *export_flags(stored, "mpi-fast", "facing", "fresh"))
+    assert contents(folder) == contents(stored / "fresh") | {"planes/mine.png": b"mine"}
+    assert contents(folder)["mpi.json"] != before["mpi.json"]
+
+
+@pytest.mark.parametrize("name", ["index.html", "mpi.json", "planes/alpha_001.png"])
+def test_edited_planes_are_kept(stored, name):
+    with (stored / "mpi_export" / name).open("ab") as file:
+        file.write(b"\n")
+    assert_refused("would be lost", stored, "ns-mpi export", *export_flags(stored, "mpi-fast", "facing", "mpi_export"))
+
+
+def test_cameras_open_and_are_exported_over(stored):
+    copy = shutil.copytree(stored / "cameras", stored / "copy")
+    text = (copy / "transforms.json").read_text()
+    photos = Path(json.loads(text)["frames"][0]["file_path"]).parent
+    (copy / "transforms.json").write_text(text.replace(str(photos), (stored / "facing" / "images").as_posix()))
+    assert len(read_capture(copy).views) == 9
+    succeed("ns-camp cameras", *export_flags(stored, "tensorf-camp", "cut_out", "cameras"))
+    assert "cut_out" in (stored / "cameras" / "transforms.json").read_text()
+    assert not (stored / "cameras" / "refined_masks").exists()
+
+
+@pytest.mark.parametrize("touched", ["transforms.json", "seed_points.ply", "refined_masks/00003.png", "**/*.*"])
+def test_cameras_that_may_have_been_edited_are_kept(stored, touched):
+    now = max(time.time(), (stored / "cameras" / "transforms.json").stat().st_mtime + 60)
+    for path in (stored / "cameras").glob(touched):
+        os.utime(path, (now, now))
+    flags = export_flags(stored, "tensorf-camp", "cut_out", "cameras")
+    assert_refused("holds a capture", stored, "ns-camp cameras", *flags)
+
+
+def test_a_catalogues_scene_is_built_again_unless_it_was_edited(stored, capsys):
+    capture = write_demo_capture(stored / "new" / "facing", "forward", num_views=5, size=(32, 24)).resolve()
+    (scene,), command = (stored / "catalogue").glob("facing-*"), ("ns-mpi build", capture, BUILD_FLAGS, "--output-dir")
+    scene = scene.rename(scene.with_name(Entry(capture, stored, ()).slug))  # as if built from this path
+    (scene / "notes.txt").write_text("mine")
+    edited = shutil.copytree(scene, stored / "edited" / scene.name)
+    Image.open(edited / "thumbnail.jpg").convert("L").save(edited / "thumbnail.jpg")
+    before = contents(edited)
+    assert errors_of(*command, edited.parent) == "exit status 1"
+    assert "thumbnail.jpg is not known" in capsys.readouterr().out and contents(edited) == before
+    succeed(*command, scene.parent)
+    assert len(list(scene.glob("planes/alpha_*"))) == 4 and (scene / "notes.txt").read_text() == "mine"
+    assert f'"{scene.name}/index.html"' in (scene.parent / "index.html").read_text()
