@@ -33,7 +33,7 @@ def mesh(
         obb_center: The crop box's centre in the model's frame, as the viewer's Export tab gives it.
         obb_rotation: Its roll, pitch and yaw, in radians.
         obb_scale: Its sides.
-        data: The capture's new place. Only a run of release 0.1.0 needs its capture.
+        data: The capture's new place, for a run that asks for it.
     """
     from core_ns.runs.opening import open_scene  # so that --help need not wait for nerfstudio
     from tensorf_ns.export.mesh import crop_box

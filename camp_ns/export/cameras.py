@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import shutil
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ from camp_ns.export.review import ReviewedView, review_views
 from camp_ns.export.unscored import unscored_views
 from camp_ns.model import CampModel
 from core_ns.cameras.lens import DISTORTION_KEYS
+from core_ns.capture.posing.sources import is_bare
 from core_ns.data.reader import ViewReader
 from core_ns.errors import UserError
 from core_ns.runs.scene import Scene
@@ -26,7 +28,7 @@ from core_ns.system.console import say
 from core_ns.system.destination import Destination
 
 TRANSFORMS, POINTS, PLOT = "transforms.json", "seed_points.ply", "camera_changes.png"
-MASKS, PHOTOS = "refined_masks", "undistorted"
+MASKS, UNDISTORTED, FRAMES = "refined_masks", "undistorted", "frames"
 
 _COMMAND = "ns-camp cameras"
 _MODEL_NAMES = {
@@ -45,7 +47,10 @@ def export_cameras(scene: Scene, folder: Path) -> None:
     datasets = list(splits.values())
     has_masks = any(each.has_masks or each._dataparser_outputs.mask_filenames for each in datasets)
     is_undistorted = any(each.metadata.get("source_lenses") for each in datasets)
-    patterns = [f"{name}/{'[0-9]' * 5}.png" for name in [MASKS] * has_masks + [PHOTOS] * is_undistorted]
+    # The frames of a video or of bare photos lie in the cache, which may be cleaned at any time.
+    is_cached = has_photos and is_bare(scene.data)
+    folders = [MASKS] * has_masks + [UNDISTORTED] * is_undistorted + [FRAMES] * is_cached
+    patterns = [f"{name}/{'[0-9]' * 5}.*" for name in folders]
     destination = Destination(
         folder, _COMMAND, [TRANSFORMS, POINTS, PLOT], patterns, scene.capture_files, unchanged_export
     )
@@ -58,12 +63,14 @@ def export_cameras(scene: Scene, folder: Path) -> None:
             frame = frames[view.image]
             if has_masks:
                 frame["mask_path"] = f"{MASKS}/{number:05d}.png"
-                Image.fromarray(255 * view.dataset.posed_mask(view.index).astype(np.uint8)).save(
-                    staging / frame["mask_path"]
-                )
+                mask = 255 * view.dataset.posed_mask(view.index).astype(np.uint8)
+                Image.fromarray(mask).save(staging / frame["mask_path"])
             if is_undistorted and (photo := _undistorted(view)) is not None:
-                frame["file_path"] = f"{PHOTOS}/{number:05d}.png"
+                frame["file_path"] = f"{UNDISTORTED}/{number:05d}.png"
                 photo.save(staging / frame["file_path"], compress_level=1)
+            elif is_cached:
+                frame["file_path"] = f"{FRAMES}/{number:05d}{view.image.suffix}"
+                shutil.copyfile(view.image, staging / frame["file_path"])
         content = _shared_keys(scene.outputs) | {"frames": list(frames.values())}
         for name, dataset in splits.items():
             content[f"{name}_filenames"] = [frames[path.absolute()]["file_path"] for path in dataset.image_filenames]
@@ -81,7 +88,7 @@ def export_cameras(scene: Scene, folder: Path) -> None:
 
 
 def _find_photos(scene: Scene) -> bool:
-    """Whether they are there. Masks and undistorted copies cannot be written without them."""
+    """Whether the photos are there. A run with masks cannot be exported without them, and raises a `UserError`."""
     training = scene.views("train")
     try:
         training.find_photos()

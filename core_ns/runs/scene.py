@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from core_ns.data.stored import StoredDataset
+from core_ns.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Scene:
 
     @property
     def capture_files(self) -> list[Path]:
-        """The capture and then its training photos, which no export may change."""
+        """The capture, and then the video, photos and masks that it trained on, which no export may change."""
         return capture_files(self.data, self.outputs)
 
     def thumbnail(self, view: int) -> NDArray[np.uint8]:
@@ -63,7 +65,12 @@ class Scene:
 
 def capture_files(data: Path, outputs: DataparserOutputs) -> list[Path]:
     """`Scene.capture_files`, before there is a scene."""
-    return [data, *outputs.image_filenames]
+    from core_ns.capture.posing.sources import is_bare, list_sources  # every command imports this module
+
+    files = [data, *outputs.image_filenames, *filter(None, outputs.mask_filenames or ())]
+    with suppress(UserError):  # too few photos are left
+        files += list_sources(data) if is_bare(data) else ()
+    return files
 
 
 def to_input_frame(outputs: DataparserOutputs) -> Tensor:

@@ -71,7 +71,7 @@ class PosedFolder:
         return True
 
     def is_changed_by(self, path: Path) -> bool:
-        """`path` lies below the folder, and need not exist."""
+        """Whether writing `path`, which lies below the folder and need not exist, would change the capture."""
         first, *below = path.relative_to(self.folder).parts
         if path in self._poses or path in self._named or (below and first.lower() in _MODEL_FOLDERS):
             return True
@@ -111,12 +111,14 @@ class CaptureGuard:
         if not self._guards_photos or self.posed_folder(real.parent):
             return None
         is_poses = bool(_POSES_FILE.fullmatch(real.name))
+        if is_poses and real.parent in self._reads:
+            return real.parent
         if (is_poses or _is_picture(real)) and self._holds_photos(real.parent):
             return real.parent
         return real.parent if is_poses and self._holds_photos(real.parent / "images") else None
 
     def posed_folder(self, folder: Path) -> PosedFolder:
-        """It is false where the folder holds no poses."""
+        """The poses that `folder` holds, which count as false if there are none."""
         if folder not in self._posed:
             is_read = _real(folder) in self._reads
             self._posed[folder] = PosedFolder(folder, lambda path: not is_read and self._is_own(path))

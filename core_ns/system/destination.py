@@ -40,7 +40,7 @@ class Destination:
     reads: Sequence[Path] = ()
     """The capture, photos and other files that the export is made from."""
     recognise: Callable[[Path], Iterable[str]] = lambda folder: ()
-    """Names the unchanged files in a folder that release 0.1.0 wrote, which left no receipts."""
+    """Names the command's unchanged files in a folder that has no receipt for them."""
     guards_photos: bool = True
     """Whether a folder of photos without poses counts as a capture. Not for a command whose job is to pose it."""
 
@@ -103,7 +103,7 @@ class Destination:
             if path.is_dir():
                 raise cannot_write(path, IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR)))
             if os.path.lexists(path) and not is_own(name):
-                raise foreign_file(path, self.command)
+                raise UserError(f"{path} is not known to be from {self.command}, and would be lost. {_REMEDY}")
 
     def _publish(self, staging: Path) -> None:
         staged = {path.relative_to(staging).as_posix(): path for path in sorted(staging.rglob("*")) if path.is_file()}
@@ -137,11 +137,8 @@ class Destination:
             raise cannot_write(self.folder / self.names[0], error) from error
 
 
-def foreign_file(path: Path, command: str) -> UserError:
-    return UserError(f"{path} is not known to be from an earlier {command}, and would be lost. {_REMEDY}")
-
-
 def require_no_capture(guard: CaptureGuard, path: Path) -> None:
+    """Raises a `UserError` if writing `path` would change a capture."""
     if capture := guard.capture_changed_by(path):
         raise UserError(f"{capture} holds a capture, which writing {path} would change. Choose another place.")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from core_ns.capture.files import IMAGE_SUFFIXES, reading, reduction_of
 from core_ns.errors import UserError
-from core_ns.system.receipts import RECEIPTS
+from core_ns.system.receipts import RECEIPTS, read_receipts
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".3gp", ".mpg", ".mpeg", ".wmv")
 MIN_PHOTOS, MAX_PHOTOS = 4, 2000
@@ -19,6 +19,8 @@ _POSES_FILE = re.compile(
 )
 _PHOTO_FOLDER = re.compile(r"images(_\d+)?", re.IGNORECASE)
 _OTHER_FOLDER = re.compile(r"\..*|@eaDir|__MACOSX|(masks?|depths?|normals?|thumb(nail)?s)(_\d+)?", re.IGNORECASE)
+_EXPORTED_CAPTURE = re.compile(r"transforms\.json|\d{5}\.\w+")
+"""Exported poses and rendered frames count, where their own folder is named as the capture."""
 _OTHER_PICTURE = re.compile(r"dynamic_mask_.*|r_\d+_(depth|normal)_\d+")
 _COMPANION = re.compile(r"(.*[_.-])?(mask|depth|normal|conf(idence)?)([_.-].*)?\.png", re.IGNORECASE)
 # Those of nerfstudio, Record3D, ARKit scanners, Nerfies, OpenMVG, OpenSfM and RealityCapture.
@@ -95,15 +97,21 @@ def _holds_poses(file: Path, root: Path) -> bool:
 
 def _walk(root: Path) -> Iterator[Path]:
     """The files below `root`, without hidden ones, masks, reduced copies, and our own runs and exports."""
-    seen = set()
+    seen: set[str] = set()
+    exported: set[Path] = set()
     for folder, below, names in os.walk(root, followlinks=True):
-        is_ours = folder != str(root) and (RECEIPTS in below or "config.yml" in names)
-        if is_ours or (real := os.path.realpath(folder)) in seen:
+        is_run = folder != str(root) and "config.yml" in names
+        if is_run or (real := os.path.realpath(folder)) in seen:
             below.clear()
             continue
         seen.add(real)
+        if RECEIPTS in below:
+            written = read_receipts(Path(folder))
+            if folder != str(root) or not any(map(_EXPORTED_CAPTURE.fullmatch, written)):
+                exported.update(Path(folder, name) for name in written)
         copies = [Path(folder, name) for name in below if _PHOTO_FOLDER.fullmatch(name)]
         copies.sort(key=lambda path: (not any(path.glob("[!.]*")), reduction_of(path)))
         below[:] = sorted(name for name in below if not _OTHER_FOLDER.fullmatch(name))
         below[:] = [name for name in below if Path(folder, name) not in copies[1:]]
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        files = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        yield from (file for file in files if file not in exported)
