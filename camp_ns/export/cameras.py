@@ -48,7 +48,7 @@ def export_cameras(scene: Scene, folder: Path) -> None:
     has_masks = any(each.has_masks or each._dataparser_outputs.mask_filenames for each in datasets)
     is_undistorted = any(each.metadata.get("source_lenses") for each in datasets)
     # The frames of a video or of bare photos lie in the cache, which may be cleaned at any time.
-    is_cached = has_photos and is_bare(scene.data)
+    is_cached = has_photos and is_bare(getattr(splits["train"].saved, "place", None) or scene.data)
     folders = [MASKS] * has_masks + [UNDISTORTED] * is_undistorted + [FRAMES] * is_cached
     patterns = [f"{name}/{'[0-9]' * 5}.*" for name in folders]
     destination = Destination(
