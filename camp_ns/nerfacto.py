@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.models.nerfacto import NerfactoModel
+from nerfstudio.utils.rich_utils import CONSOLE
 from torch import Tensor
 from torchmetrics.image import lpip
 
@@ -32,7 +33,7 @@ class NerfactoCampModel(CampModel, NerfactoModel):
     camera_optimizer: CampOptimizer
 
     def populate_modules(self) -> None:
-        with _without_lpips():
+        with _without_lpips(), CONSOLE.capture():  # its eight warnings that tiny-cuda-nn would be faster
             super().populate_modules()
         if backdrop := (self.kwargs.get("metadata") or {}).get("backdrop"):
             self.renderer_rgb.background_color = torch.tensor(backdrop) / 255

@@ -4,9 +4,12 @@ Positions and lengths are in the capture's own frame and units. Arrays are NumPy
 """
 
 from core_ns.errors import UserError
-from fastfields.camera import Camera
-from fastfields.factors import FactoredGrid, Factors
-from fastfields.runs import load, train
-from fastfields.scene import Picture, Scene
+from core_ns.system import library_warnings
+
+with library_warnings.hidden():
+    from fastfields.camera import Camera
+    from fastfields.factors import FactoredGrid, Factors
+    from fastfields.runs import load, train
+    from fastfields.scene import Picture, Scene
 
 __all__ = ["Camera", "FactoredGrid", "Factors", "Picture", "Scene", "UserError", "load", "train"]
