@@ -168,6 +168,17 @@ class Start:
 
 
 @dataclass(frozen=True)
+class Watching:
+    """tensorf-vm alone, with its viewer open in Chromium and at rest, and while the viewer's camera is dragged."""
+
+    scene: str
+    steps: int = 1000
+    first_picture_seconds: float = 5
+    move_seconds: float = 0.5
+    added_percent: float = 10
+
+
+@dataclass(frozen=True)
 class Sweep:
     """A run, and then every command that takes it, with default flags."""
 
@@ -252,6 +263,7 @@ Case = (
     | Scaling
     | ImportCost
     | Start
+    | Watching
     | Sweep
     | TrainingOn
     | Opening
@@ -352,6 +364,7 @@ CASES: dict[str, Case] = {
     "start": Start("lego", "tensorf-vm", 15),
     "start-camp": Start("lego", "tensorf-camp", 15),
     "start-mpi": Start("fern", "mpi-fast", None),
+    "viewer": Watching("lego"),
     **{f"sweep-{scene}": Sweep(scene) for scene in ("tiny", "fox", "1000-images", "12-megapixels")},
     "sweep-grid-640": Sweep("fine-object", flags=("--pipeline.model.resolution", "640")),
     **{f"sweep-camp-{scene}": Sweep(scene, "tensorf-camp") for scene in ("tiny", "1000-images", "12-megapixels")},

@@ -33,6 +33,7 @@ from benchmarks.cases import (
     Sweep,
     Training,
     TrainingOn,
+    Watching,
     WebPage,
 )
 from benchmarks.commands import STEP_TIME, Figures, as_targets, evaluate, probe, registering, train
@@ -107,6 +108,8 @@ class Bench:
                 return figures | {"seconds_target": self._budget(case.seconds)}
             case OpeningMany():
                 return open_many(case, self._scene(case.scene), folder)
+            case Watching():
+                return self._watching(case, folder)
             case Sweep():
                 self._warm_up(case.method, capture := self._scene(case.scene), folder)
                 return run_sweep(case, capture, folder)
@@ -228,6 +231,12 @@ class Bench:
             "memory_gb": usage.memory_gb,
             "note": f"a frame of {case.side}x{case.side}, start-up excluded",
         }
+
+    def _watching(self, case: Watching, folder: Path) -> Figures:
+        self._warm_up("tensorf-vm", scene := self._scene(case.scene), folder)
+        figures = probe(folder, "watching", "--data", scene, "--steps", case.steps)[0]
+        budgets = {name: self._budget(getattr(case, name)) for name in ("first_picture_seconds", "move_seconds")}
+        return figures | as_targets(budgets | {"added_percent": case.added_percent})
 
     def _scaling(self, case: Scaling, folder: Path) -> Figures:
         image_gb, memory_gb, step_ms = [], [], []

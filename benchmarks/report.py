@@ -25,6 +25,8 @@ COLUMNS = {
     "ssim": ("SSIM", ".3f"),
     "lpips": ("LPIPS", ".3f"),
     "first_step_seconds": ("to the first step, s", ".1f"),
+    "first_picture_seconds": ("from the first step to a picture, s", ".1f"),
+    "move_seconds": ("from a move to a picture, s", ".2f"),
     "compile_seconds": ("compiling, s", ".0f"),
     "seconds": ("time, s", ".3g"),
     "cpu_seconds": ("CPU, s", ".3g"),
