@@ -36,6 +36,7 @@ from core_ns.training.progress import TrainingProgress
 from core_ns.viewing.closing import report_end
 from core_ns.viewing.curve import HeldOutCurve
 from core_ns.viewing.live import LiveViewer
+from core_ns.viewing.server import checked_address
 
 # Reading the loss waits for the GPU, so it is summed there and read only this often.
 STEPS_PER_LOSS_CHECK = 25
@@ -107,6 +108,9 @@ class FastTrainer(Trainer):
         return self._shut_down or self._stop_request.signal_number is not None
 
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
+        has_viewer = "viewer" in self.config.vis.split("+")
+        if has_viewer:
+            checked_address(self.config.viewer)
         try:
             say(f"Training on {self.device}: {describe_backend(torch.device(self.device))}")
             with ExitStack() as self._muting:
@@ -125,7 +129,7 @@ class FastTrainer(Trainer):
             self._curve = HeldOutCurve(self.pipeline, config.max_num_iterations)
         if self.viewer_state is not None:  # the legacy viewer, which would save camera paths in the capture
             self.viewer_state.datapath = self.base_dir
-        if "viewer" in config.vis.split("+"):
+        if has_viewer:
             self.viewer = LiveViewer(
                 self, self._progress, self._steps_done, lambda: self.finished or self._wants_to_stop
             )

@@ -42,5 +42,5 @@ def _estimate(pipeline: FastPipeline, steps: int) -> str:
             score, count = sample.psnr(), len(sample.views)
             line = f"Held-out PSNR: about {score:.1f} dB, from some pixels of {count} of {len(dataset)} views."
         return f"{line}\n{fog_warning(pipeline, sample, steps)}"
-    except UserError as error:  # the run itself is saved and sound
+    except (OSError, RuntimeError, UserError) as error:  # the run is saved and sound; a stock parser may lack the split
         return f"Its held-out views could not be scored: {error}"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from nerfstudio.viewer.control_panel import ControlPanel
 from nerfstudio.viewer.export_panel import get_crop_string
 from viser import GuiEvent, Icon, ViserServer
@@ -55,7 +56,8 @@ class ExportTab:
                 words = command.words(self._config_path, Path(output.value) if output.value.strip() else None)
                 words += [str(word) for flag, option in options.items() for word in (flag, option.value)]
                 if command.takes_crop:
-                    words += get_crop_string(panel.crop_obb, panel.crop_viewport).replace("_", "-").split()
+                    crop = get_crop_string(panel.crop_obb, panel.crop_viewport).replace("_", "-")
+                    words += [word if word.startswith("--") else _short(float(word)) for word in crop.split()]
                 crop_note = "This export is not cropped." if panel.crop_viewport and not command.takes_crop else ""
                 show_dialog(event.client, command.title, command_markdown(words, crop_note, self._note()))
 
@@ -64,3 +66,8 @@ class ExportTab:
         if isinstance(value, bool):
             return self._gui.add_checkbox(label, value)
         return self._gui.add_number(label, value, min=1, step=1)
+
+
+def _short(number: float) -> str:
+    """With no exponent, since a command would take -1e-05 for a flag."""
+    return np.format_float_positional(round(number, 5) + 0.0, trim="-")

@@ -15,6 +15,7 @@ from core_ns.runs.command import running_command
 from core_ns.system.console import say
 from core_ns.training.interrupts import StopRequest
 from core_ns.training.progress import Report
+from core_ns.viewing.status import State
 from core_ns.viewing.viewer import FastViewer
 
 if TYPE_CHECKING:
@@ -44,9 +45,9 @@ def mend_ns_viewer() -> None:
 
 def show_run(config: ViewerConfig, config_path: Path, pipeline: FastPipeline, report: Report) -> None:
     """Serve a saved run until Ctrl-C or SIGTERM."""
-    stop_request, is_finished = StopRequest(), report.steps_done >= report.planned_steps
+    stop_request = StopRequest()
+    state: State = "finished" if report.steps_done >= report.planned_steps else "unfinished"
     with stop_request.listening():
-        state: Any = "finished" if is_finished else "stopped"
         viewer = FastViewer(config, config_path, pipeline, report, state, threading.Lock())
         say("Press Ctrl-C to quit.")
         while stop_request.signal_number is None:

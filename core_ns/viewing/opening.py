@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,9 +15,10 @@ _STEEPEST = math.sin(math.radians(75))
 """A camera that looks further up or down than this has no horizon to keep level."""
 _ONE_WAY = 0.93
 """Cameras whose mean axis is longer than this all face one way, and little is known beyond their pictures."""
-_BEST_ELEVATION = math.radians(25)
+_HIGHEST_ELEVATION = math.radians(25)
 _FAR_QUANTILE = 0.8
-_WIDEST_TANGENT = math.tan(math.radians(40))
+_BEYOND_PHOTO = 1.2
+"""A view that is wider than its photo by more would show much that no photo saw."""
 _MARGIN = 1.05
 
 
@@ -67,13 +68,20 @@ def choose_opening_view(rig: Rig, subject: Array) -> OpeningView:
     offsets = (subject.mean(axis=0) if focus is None else focus) - rig.origins
     distances = np.linalg.norm(offsets, axis=1).clip(min=1e-9)
     off_axis = np.arccos(((offsets * rig.axes).sum(axis=1) / distances).clip(-1, 1))
-    off_level = np.abs(np.arcsin(-rig.axes[:, 2].clip(-1, 1)) - _BEST_ELEVATION)
     off_distance = np.abs(np.log(distances / np.quantile(distances, _FAR_QUANTILE)))
-    index = int(np.argmin(off_axis + off_level + off_distance))
+    index = int(np.argmin(off_axis + off_distance + _unusualness(rig.axes)))
     photo = view_of_photo(rig.poses[index], rig.half_tangents[index])
     if focus is None and off_axis[index] > rig.half_angles[index].max():  # the cameras look outward
-        return OpeningView(photo.position, photo.look_at, photo.up, photo.half_tangents, False)
+        return replace(photo, ends_there=False)
 
     radius = float(np.ptp(subject, axis=0).max()) / 2
-    tangent = min(_MARGIN * math.tan(math.asin(min(radius / distances[index], 1.0))), _WIDEST_TANGENT)
-    return OpeningView(photo.position, photo.position + offsets[index], photo.up, np.full(2, tangent), False)
+    tangent = _MARGIN * math.tan(math.asin(min(radius / distances[index], 1.0)))
+    half_tangents = np.minimum(tangent, _BEYOND_PHOTO * photo.half_tangents)
+    return OpeningView(photo.position, photo.position + offsets[index], photo.up, half_tangents, False)
+
+
+def _unusualness(axes: Array) -> Array:
+    """[N], roughly in radians: how far each axis is from the usual height, and from the side that most photos show."""
+    elevations = np.arcsin(-axes[:, 2].clip(-1, 1))
+    front = axes[:, :2].mean(axis=0)  # zero for a full orbit
+    return np.abs(elevations - np.clip(np.median(elevations), 0, _HIGHEST_ELEVATION)) - axes[:, :2] @ front

@@ -13,20 +13,13 @@ from nerfstudio.viewer.render_panel import populate_render_tab
 from viser import GuiEvent, ViserServer
 
 from core_ns.errors import UserError
+from core_ns.viewing.camera_path import mend_camera_path
 from core_ns.viewing.dialogs import command_markdown, reporting_errors
 from core_ns.viewing.opening import OpeningView
+from core_ns.viewing.overridden import Overridden
 
 _VIDEO_ASPECT = 1920 / 1080
-
-
-class _Overridden:
-    """An object with some attributes replaced."""
-
-    def __init__(self, target: Any, **attributes: Any) -> None:
-        self.__dict__.update(attributes, _target=target)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._target, name)
+_Callback = Callable[[GuiEvent], None]
 
 
 class RenderTab:
@@ -39,7 +32,8 @@ class RenderTab:
         self._degrees = round(math.degrees(view.video_field_of_view(_VIDEO_ASPECT)), 2)
         self._controls: dict[str, Any] = {}
         adders = {name: self._adder(name) for name in ("add_slider", "add_button", "add_number", "add_text")}
-        watched: Any = _Overridden(server, gui=_Overridden(server.gui, **adders))
+        watched: Any = Overridden(server, gui=Overridden(server.gui, **adders))
+        mend_camera_path()
         self.state = populate_render_tab(watched, config_path, config_path.parent, panel)
 
     def stop_playing(self) -> None:
@@ -51,18 +45,12 @@ class RenderTab:
             if label == "Default FOV":
                 settings["initial_value"] = self._degrees
             control = self._controls[label] = getattr(self._gui, method)(label, **settings)
-            if mended := {"Generate Command": self._generate, "Load Path": self._load}.get(label):
-                return _Overridden(control, on_click=lambda stock: control.on_click(lambda event: mended(stock, event)))
-            return control
+            mended = {"Generate Command": self._generate, "Load Path": _load}.get(label)
+            return control if mended is None else _routed(control, mended)
 
         return add
 
-    def _load(self, stock: Callable[[GuiEvent], None], event: GuiEvent) -> None:
-        assert event.client is not None
-        with reporting_errors(event.client, "The camera paths cannot be read"):
-            stock(event)
-
-    def _generate(self, stock: Callable[[GuiEvent], None], event: GuiEvent) -> None:
+    def _generate(self, stock: _Callback, event: GuiEvent) -> None:
         """`stock` writes the path, and opens a dialog whose text is replaced."""
         client, name, run = event.client, self._controls["Render name"].value, self._config_path.parent
         assert client is not None
@@ -77,6 +65,23 @@ class RenderTab:
                 *("--output-path", run / "renders" / f"{name}.mp4"),
             )
             text = command_markdown(command, self._note())
-            gui = _Overridden(client.gui, add_markdown=lambda _: client.gui.add_markdown(text))
-            quoting: Any = _Overridden(client, gui=gui)
-            stock(replace(event, client=quoting))
+            stock(_with_gui(event, add_markdown=lambda _: client.gui.add_markdown(text)))
+
+
+def _load(stock: _Callback, event: GuiEvent) -> None:
+    """Opens the dialog Load Path, or presses one of its buttons."""
+    client = event.client
+    assert client is not None
+    with reporting_errors(client, "The camera path cannot be read"):
+        stock(_with_gui(event, add_button=lambda label: _routed(client.gui.add_button(label), _load)))
+
+
+def _routed(button: Any, route: Callable[[_Callback, GuiEvent], None]) -> Any:
+    """A button whose clicks go to `route`, along with the callback that was meant."""
+    return Overridden(button, on_click=lambda stock: button.on_click(lambda event: route(stock, event)))
+
+
+def _with_gui(event: GuiEvent, **methods: Any) -> GuiEvent:
+    assert event.client is not None
+    client: Any = Overridden(event.client, gui=Overridden(event.client.gui, **methods))
+    return replace(event, client=client)

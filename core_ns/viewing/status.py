@@ -11,10 +11,10 @@ from viser import Icon, ViserServer
 
 from core_ns.training.progress import Report
 
-State = Literal["training", "paused", "finished", "stopped"]
+State = Literal["training", "paused", "finished", "unfinished"]
 
 _SECONDS_PER_UPDATE = 1.0
-_WORDS = {"paused": "paused and saved", "finished": "finished", "stopped": "stopped early"}
+_WORDS = {"paused": "paused and saved", "finished": "finished", "unfinished": "not finished"}
 
 
 class StatusPanel:
@@ -49,13 +49,15 @@ class StatusPanel:
 
     def checkpoint_note(self) -> str:
         """What to know about a command that opens the run now."""
+        if not self.steps_done:
+            return "It needs a checkpoint, which the first step of training saves."
         return "It uses the last checkpoint. Pause Training saves a new one." if self.is_training else ""
 
     def count_step(self, steps_done: int, report: Callable[[], Report]) -> None:
         """The report is asked for only when the panel is due, since that waits for a GPU."""
         self.steps_done = steps_done
-        if time.monotonic() >= self._next_update:
-            self.show(self._state, report())
+        if not self.is_training or time.monotonic() >= self._next_update:
+            self.show("training", report())
 
     def show(self, state: State, report: Report) -> None:
         """Update the panel now."""
@@ -70,8 +72,7 @@ class StatusPanel:
 
     def _request_pause(self, wants_pause: bool) -> None:
         self.wants_pause = wants_pause
-        if not wants_pause and self._state == "paused":
-            self._state = "training"
+        if not wants_pause:
             self._on_resume()
         self._show()
 

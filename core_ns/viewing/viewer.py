@@ -12,13 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import rich
 from nerfstudio.configs.base_config import ViewerConfig
 from nerfstudio.viewer.control_panel import ControlPanel
 from nerfstudio.viewer.utils import parse_object
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
 from nerfstudio.viewer.viewer_elements import ViewerControl, ViewerElement
-from viser import ClientHandle, Icon, ViserServer
+from viser import ClientHandle, Icon
 
 from core_ns.system.console import say
 from core_ns.training.progress import Report
@@ -28,12 +27,12 @@ from core_ns.viewing.navigation import go_to, open_at
 from core_ns.viewing.painter import STILL_SECONDS, Painter
 from core_ns.viewing.picture import Canvas
 from core_ns.viewing.render_tab import RenderTab
+from core_ns.viewing.server import address_of, start_server, stop_server
 from core_ns.viewing.status import State, StatusPanel
 
 if TYPE_CHECKING:
     from core_ns.pipeline import FastPipeline
 
-_NERFSTUDIO_YELLOW = 255, 211, 105
 _TRAINING_SHARE = 0.95
 """Where the slider Train Util starts: the share of the time that training keeps while no camera moves."""
 
@@ -68,17 +67,7 @@ class FastViewer:
         self.painters: dict[int, Painter] = {}
         self._threads: list[Painter] = []
         self._opening = pipeline.opening_view()
-        # nerfstudio's search for a port binds all interfaces; viser tries the next port on the chosen host.
-        port = config.websocket_port_default if config.websocket_port is None else config.websocket_port
-        with rich.get_console().capture():  # its banner
-            self.viser_server = server = ViserServer(config.websocket_host, port, verbose=False)
-        server.gui.configure_theme(
-            control_layout="collapsible",
-            dark_mode=True,
-            brand_color=_NERFSTUDIO_YELLOW,
-            show_logo=False,
-            show_share_button=config.make_share_url,  # one click on it would publish a page that has no login
-        )
+        self.viser_server = server = start_server(config)
         self.status = StatusPanel(server, report, state, on_resume)
         self.cameras = TrainingCameras(server, pipeline, config, self._opening)
         reset = server.gui.add_button("Opening View", icon=Icon.HOME, color="gray")
@@ -90,7 +79,7 @@ class FastViewer:
         self._is_open = True
         server.on_client_disconnect(self._disconnect)
         server.on_client_connect(self._connect)
-        say(f"Viewer at http://{config.websocket_host}:{server.get_port()}")
+        say(f"Viewer at {address_of(server)}")
         if config.make_share_url:
             server.request_share_url()
 
@@ -175,4 +164,4 @@ class FastViewer:
             painter.stop()
         for painter in self._threads:
             painter.join()
-        self.viser_server.stop()
+        stop_server(self.viser_server)

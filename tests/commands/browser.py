@@ -57,9 +57,9 @@ def wait_until(condition: Callable[[], object]) -> None:
         time.sleep(0.2)
 
 
-def scene_pixels(page: Page) -> np.ndarray:
-    """[H, W, 3] in [0, 1]."""
-    return np.asarray(Image.open(io.BytesIO(page.screenshot(clip=SCENE))).convert("RGB")) / 255
+def scene_pixels(page: Page, keep_at: Path | None = None) -> np.ndarray:
+    """[H, W, 3] in [0, 1]. The picture that is kept tells why a test failed."""
+    return np.asarray(Image.open(io.BytesIO(page.screenshot(clip=SCENE, path=keep_at))).convert("RGB")) / 255
 
 
 def choose_output(page: Page, name: str) -> None:

@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import shutil
 import signal
@@ -6,16 +7,21 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import tyro
 
+from core_ns.data.stored import StoredDataset
+from core_ns.runs.opening import open_run
 from tensorf_ns.commands import mesh
 from tests.commands.browser import (
     choose_output,
     generated_command,
+    opened_viewer,
     press,
     scene_pixels,
     type_into,
     viewer_page,
+    wait_until,
 )
 from tests.commands.plan import SMALL_MODEL, STEPS
 from tests.commands.processes import started
@@ -40,7 +46,7 @@ def shows_the_whole_subject(pixels):
 
 def wait_for_picture(command, page, condition):
     def matching():
-        pixels = scene_pixels(page)
+        pixels = scene_pixels(page, command.log.with_suffix(".png"))
         return [pixels] if condition(pixels) else []
 
     return command.wait_until(matching)[0]
@@ -102,7 +108,7 @@ def test_ns_viewer_opens_on_loopback_and_gives_commands_that_run(trained, captur
             wait_for_picture(command, page, lambda pixels: share_of(pixels, 1) > share_of(opening, 1) + 0.05)
             press(page, "Add Keyframe")
             type_into(page, "Render name", "my 'path'")
-            press(page, "Play")
+            page.get_by_label("Loop").click()
             render = generated_command(page)
 
             press(page, "Export", "tab")
@@ -110,13 +116,39 @@ def test_ns_viewer_opens_on_loopback_and_gives_commands_that_run(trained, captur
             wait_for_picture(command, page, lambda pixels: share_of(pixels, CROP_BACKGROUND) > 0.5)
             export = generated_command(page)
 
+            press(page, "Render", "tab")
+            press(page, "Play")  # whose thread must not keep the process alive
+            page.get_by_role("button", name="Pause").wait_for()
             command.process.send_signal(signal.SIGINT)
             assert command.exit_status() == 0
 
     path = run / "camera_paths" / "my 'path'.json"
     assert render[:6] == ["ns-render", "camera-path", "--load-config", str(run / "config.yml"), render[4], str(path)]
-    assert len(json.loads(path.read_text())["camera_path"]) == 60
+    assert len(json.loads(path.read_text())["camera_path"]) == 120
     assert sorted(capture.rglob("*")) == capture_files
     assert export[:2] == ["ns-tensorf", "mesh"] and "--obb-scale" in export
     tyro.cli(mesh, args=[*export[2:], "--resolution", "32"])
     assert (run / "exports" / "mesh.ply").stat().st_size > 1000
+
+
+def test_planes_open_with_no_photo_and_their_picture_outlives_an_error(planes_run, tmp_path, monkeypatch):
+    pipeline = open_run(planes_run / "config.yml")
+    monkeypatch.setattr(StoredDataset, "get_numpy_image", lambda *_: pytest.fail("A photo was opened."))
+    place = pipeline.model.field.placement
+    with opened_viewer(pipeline, tmp_path) as (viewer, page):
+        wait_until(lambda: np.ptp(scene_pixels(page), axis=-1).mean() > 0.1)
+        assert viewer.cameras.thumbnail(0).std() > 10
+
+        with monkeypatch.context() as patch:
+            patch.setattr(pipeline.model, "get_outputs_for_camera", lambda *_, **__: 1 / 0)
+            choose_output(page, "depth")
+            page.get_by_text("ZeroDivisionError").wait_for()
+        choose_output(page, "accumulation")
+        wait_until(lambda: np.median(scene_pixels(page)[160:200].std(axis=(0, 1))) < 0.03)
+
+        press(page, "Render", "tab")
+        press(page, "Add Keyframe")
+        press(page, "Add Keyframe")
+        path = Path(generated_command(page)[5])
+    width = 2 * math.tan(math.radians(json.loads(path.read_text())["default_fov"]) / 2) * 16 / 9
+    assert width == pytest.approx(place.view_size[0] / place.focal, rel=1e-3)

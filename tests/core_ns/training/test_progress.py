@@ -32,6 +32,17 @@ def test_a_terminal_gets_one_line_that_changes():
     assert output.count("\n") == 1
 
 
+def test_a_pause_does_not_count_in_the_time_left():
+    ticks = iter([0, 1, 2, 2, 1002, 1003])
+    progress = TrainingProgress(10, Console(file=io.StringIO()), clock=lambda: next(ticks))
+    progress.update(1, 20.0)
+    progress.update(2, 20.0)
+    with progress.paused():
+        pass
+    progress.update(3, 20.0)
+    assert progress.report(3).time_left.total_seconds() == 7
+
+
 def test_paths_are_printed_as_they_are(capsys):
     path = "/[red]/:tada:/[/x]" + "/long name" * 30
     say(path)
