@@ -11,6 +11,7 @@ from benchmarks.camera_noise import BLENDER_NOISE, NOISE_360, Noise
 REFERENCE_STEP_SECONDS = 2.26
 OP_TESTS = (
     "tests/tensorf_ns/ops",
+    "tests/camp_ns/test_ops.py",
     "tests/mpi_ns/test_ops.py",
     "tests/core_ns/training/test_sparse_adam.py",
     "tests/core_ns/data/test_drawing.py",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from nerfstudio.cameras.camera_optimizers import CameraOptimizer
@@ -23,15 +24,15 @@ from camp_ns.geometry.parameterisations import (
     turning_residuals,
 )
 from camp_ns.geometry.preconditioner import pixel_covariances, preconditioners
-from core_ns.cameras.rays import cast_rays, has_common_models, to_cameras, to_table
+from camp_ns.ops.correct import corrected_rows
+from camp_ns.ops.temper import temper_step
+from core_ns.cameras.ray_kernels import pack
+from core_ns.cameras.rays import cast_packed_rays, cast_rays, has_common_models, to_cameras, to_table
 from core_ns.cameras.table import EQUIRECTANGULAR, CameraTable
 from core_ns.datamanager import VIEW_INDEX
 from core_ns.errors import UserError
+from core_ns.kernels.launch import has_kernels
 
-_STEP_SHARE, _LEAST_LENGTH = 0.05, 2e-4
-"""A camera's step is at most this share of its correction so far, or of the usual one, plus so many image sides."""
-_ANCHOR_REACH = 1e-3
-"""In image sides. Corrections well beyond this are plainly needed, and the pull on them fades."""
 _BLURRED_SHARE = 0.4
 """The part of the run over which the blur fades."""
 
@@ -66,7 +67,10 @@ class CampOptimizer(CameraOptimizer):
         given = to_table(cameras.to(self.device))
         self._keys = lenses.lens_keys(given, self.config.share_lens)
         self._lenses = lenses.first_users(self._keys)
+        own = torch.arange(len(given), device=self.device)
+        self._sources = torch.stack([own] * POSE_SIZE + [self._lenses] * (SIZE - POSE_SIZE), 1)
         self._start = lenses.with_shared_lenses(given, self._lenses)
+        self._start_rows = pack(self._start)
 
     def precondition(self, box: Tensor) -> None:
         """Prepares a new run, whose subject lies between the corners of `box` [2, 3]."""
@@ -96,7 +100,7 @@ class CampOptimizer(CameraOptimizer):
 
     def _shared(self, latents: Tensor) -> Tensor:
         """Each camera's whole latent [N, 11]: that of its own pose, then that of the lens that it shares."""
-        return torch.cat([latents[:, :POSE_SIZE], latents[:, POSE_SIZE:].index_select(0, self._lenses)], 1)
+        return latents.gather(0, self._sources)
 
     def _residuals(self) -> Tensor:
         return (self.preconditioners @ self._shared(self.latents)[..., None])[..., 0]
@@ -116,12 +120,17 @@ class CampOptimizer(CameraOptimizer):
             deviations = self._blur * self._start.longer_sides[pixels[:, :1]]
             offsets = torch.randn(len(pixels), 2, device=pixels.device) * deviations
             pixels = pixels + nn.functional.pad(offsets.round().long(), (1, 0))
-        origins, directions = cast_rays(self._corrected(), pixels)
-        # Sliding a ray along itself changes no pixel, but a sampled field says otherwise, with a bias. Next to the
-        # faint true effect of a dolly zoom that would be enough to drive cameras away, so it gets no gradient.
-        along = directions.detach()
-        slides = ((origins - origins.detach()) * along).sum(1, keepdim=True)
-        raybundle.origins, raybundle.directions = origins - slides * along, directions
+        origins, directions = raybundle.origins, raybundle.directions = self._rays(pixels)
+        if origins.requires_grad:
+            # Sliding a ray along itself changes no pixel, but a sampled field says otherwise, with a bias. Next to the
+            # faint true effect of a dolly zoom that would be enough to drive cameras away, so it gets no gradient.
+            origins.register_hook(partial(_across, directions.detach()))
+
+    def _rays(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        if not has_kernels(self.latents):
+            return cast_rays(self._corrected(), pixels)
+        fixed = self._lenses, self.preconditioners, self._start_rows, self.pivot_depths
+        return cast_packed_rays(corrected_rows(self.kind, self.latents, *fixed), pixels)
 
     def apply_to_camera(self, camera: Cameras) -> Tensor:
         return self.refined(camera).camera_to_worlds
@@ -160,16 +169,18 @@ class CampOptimizer(CameraOptimizer):
     @torch.no_grad()
     def after_step(self, rate: float) -> None:
         """Tempers the step that Adam has just taken at this `rate`, and holds the frame."""
-        # Adam steps at its full rate however little is wrong, which would shake good cameras and blur the field.
-        lengths = self._shared(self._latents_before).norm(dim=1, keepdim=True)
-        limit = 0 if self._is_held else rate
-        rates = (_STEP_SHARE * (lengths.maximum(lengths.median()) + _LEAST_LENGTH)).clamp(max=limit)
-        self.latents.copy_(self._latents_before.lerp(self.latents, rates / max(rate, 1e-30)))
-        # Cameras and field can bend together at no cost to the training views, and so part from the held-out ones.
-        pulls = rates * self.config.anchoring / (1 + (lengths / _ANCHOR_REACH).square())
-        self.latents.mul_((1 - pulls / lengths.clamp(min=_LEAST_LENGTH)).relu())
+        if self._is_held:
+            self.latents.copy_(self._latents_before)
+            return
+        lengths = self._shared(self._latents_before).norm(dim=1)
+        temper_step(self.latents, self._latents_before, lengths, rate, self.config.anchoring)
         poses = self.latents[:, :POSE_SIZE]
-        poses.copy_(gauge.without_similarity(poses, self.similarities))
+        poses -= gauge.common_similarity(poses, self.similarities)
 
     def get_param_groups(self, param_groups: dict[str, list[nn.Parameter]]) -> None:
         param_groups["camera_opt"] = [self.latents]
+
+
+def _across(directions: Tensor, vectors: Tensor) -> Tensor:
+    """`vectors` [R, 3] less their parts along the unit `directions` [R, 3]."""
+    return vectors.addcmul((vectors * directions).sum(1, keepdim=True), directions, value=-1)

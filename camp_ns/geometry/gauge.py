@@ -28,11 +28,11 @@ def similarity_latents(
     ).float()
 
 
-def without_similarity(latents: Tensor, similarities: Tensor) -> Tensor:
-    """Pose `latents` [N, 6] less the similarity that fits them best. Cameras that moved unusually far count less."""
+def common_similarity(latents: Tensor, similarities: Tensor) -> Tensor:
+    """The part [N, 6] of pose `latents` that one similarity explains. Cameras that moved unusually far count less."""
     lengths = latents.norm(dim=1)
-    usual = lengths.median() + 1e-12
-    weighted = (similarities * (2 * usual / lengths.clamp(min=2 * usual)).square()[:, None, None]).flatten(0, 1).T
+    excess = (lengths / (lengths.median() + 1e-12)).clamp_(min=2).square_()
+    weighted = (similarities / excess[:, None, None]).flatten(0, 1).T
     normal = weighted @ similarities.flatten(0, 1)
-    normal = normal + torch.diag(1e-6 * normal.diagonal() + 1e-12)
-    return latents - similarities @ torch.linalg.solve_ex(normal, weighted @ latents.flatten())[0]
+    normal.diagonal().mul_(1 + 1e-6).add_(1e-12)
+    return similarities @ torch.linalg.solve_ex(normal, weighted @ latents.flatten())[0]

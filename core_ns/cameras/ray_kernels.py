@@ -11,7 +11,7 @@ from core_ns.kernels.language import Floats, Ints, Work, f32, inline
 from core_ns.kernels.launch import kernel
 
 # Where the lens, the distortion and the model begin in a row of `pack`, and where the row ends.
-_LENS, _DISTORTION, _MODEL, _ROW_WIDTH = 12, 16, 22, 23
+LENS, DISTORTION, _MODEL, ROW_WIDTH = 12, 16, 22, 23
 
 _PI = math.pi
 _NEWTON_STEPS = 10
@@ -63,13 +63,13 @@ def _fisheye_angle(x: float, y: float) -> float:
 
 @inline
 def _sight(cameras: Floats, at: int, row: int, column: int) -> Sight:
-    x = seen_x = (f32(column) + 0.5 - cameras[at + _LENS + 2]) / cameras[at + _LENS]
-    y = seen_y = (f32(row) + 0.5 - cameras[at + _LENS + 3]) / cameras[at + _LENS + 1]
+    x = seen_x = (f32(column) + 0.5 - cameras[at + LENS + 2]) / cameras[at + LENS]
+    y = seen_y = (f32(row) + 0.5 - cameras[at + LENS + 3]) / cameras[at + LENS + 1]
     if int(cameras[at + _MODEL]) == EQUIRECTANGULAR:
         level = math.cos(_PI * y)
         return Sight((x, y), (x, y), (math.sin(_PI * x) * level, math.sin(_PI * y), -math.cos(_PI * x) * level))
     for _ in range(_NEWTON_STEPS):
-        bent_x, bent_y, xx, xy, yy = _distort(cameras, at + _DISTORTION, x, y)
+        bent_x, bent_y, xx, xy, yy = _distort(cameras, at + DISTORTION, x, y)
         if abs(bent_x - seen_x) + abs(bent_y - seen_y) < 2e-7:
             break
         step_x, step_y = _solve(xx, xy, yy, bent_x - seen_x, bent_y - seen_y)
@@ -96,7 +96,7 @@ def _in_world(cameras: Floats, at: int, sight: Sight) -> tuple[tuple[float, floa
 def pixel_rays(work: Work, cameras: Floats, pixels: Ints, origins: Floats, directions: Floats) -> None:
     """`pixels` holds a camera, a row and a column for each ray."""
     out = 3 * work.item
-    at = pixels[out] * _ROW_WIDTH
+    at = pixels[out] * ROW_WIDTH
     direction = _in_world(cameras, at, _sight(cameras, at, pixels[out + 1], pixels[out + 2]))[0]
     directions[out], directions[out + 1], directions[out + 2] = direction
     origins[out], origins[out + 1], origins[out + 2] = cameras[at + 3], cameras[at + 7], cameras[at + 11]
@@ -111,16 +111,16 @@ def _lens_grads(cameras: Floats, at: int, sight: Sight, sx: float, sy: float, sz
         across = math.sin(angle) / angle
         outward = (sx * x + sy * y) * (math.cos(angle) - across) / (angle * angle) + sz * across if angle < _PI else 0.0
         sx, sy = sx * across + outward * x, sy * across + outward * y
-    _, _, xx, xy, yy = _distort(cameras, at + _DISTORTION, x, y)
+    _, _, xx, xy, yy = _distort(cameras, at + DISTORTION, x, y)
     sx, sy = _solve(xx, xy, yy, -sx, -sy)
-    out[to + _LENS + 2], out[to + _LENS + 3] = sx / cameras[at + _LENS], sy / cameras[at + _LENS + 1]
-    out[to + _LENS], out[to + _LENS + 1] = out[to + _LENS + 2] * sight.seen[0], out[to + _LENS + 3] * sight.seen[1]
+    out[to + LENS + 2], out[to + LENS + 3] = sx / cameras[at + LENS], sy / cameras[at + LENS + 1]
+    out[to + LENS], out[to + LENS + 1] = out[to + LENS + 2] * sight.seen[0], out[to + LENS + 3] * sight.seen[1]
     r, radial = x * x + y * y, sx * x + sy * y
     for order in range(4):
         radial *= r
-        out[to + _DISTORTION + order] = radial
-    out[to + _DISTORTION + 4] = 2.0 * sx * x * y + sy * (r + 2.0 * y * y)
-    out[to + _DISTORTION + 5] = 2.0 * sy * x * y + sx * (r + 2.0 * x * x)
+        out[to + DISTORTION + order] = radial
+    out[to + DISTORTION + 4] = 2.0 * sx * x * y + sy * (r + 2.0 * y * y)
+    out[to + DISTORTION + 5] = 2.0 * sy * x * y + sx * (r + 2.0 * x * x)
 
 
 @kernel(grain=1024)
@@ -128,8 +128,8 @@ def pixel_rays_backward(
     work: Work, cameras: Floats, pixels: Ints, origin_grads: Floats, direction_grads: Floats, row_grads: Floats
 ) -> None:
     """Fills a zeroed row for each ray with the gradients of its camera's row. A panorama has no lens to get any."""
-    ray, to = 3 * work.item, _ROW_WIDTH * work.item
-    at = pixels[ray] * _ROW_WIDTH
+    ray, to = 3 * work.item, ROW_WIDTH * work.item
+    at = pixels[ray] * ROW_WIDTH
     sight = _sight(cameras, at, pixels[ray + 1], pixels[ray + 2])
     (x, y, z), (unit, shrink) = sight.direction, _in_world(cameras, at, sight)
     along = unit[0] * direction_grads[ray] + unit[1] * direction_grads[ray + 1] + unit[2] * direction_grads[ray + 2]

@@ -54,12 +54,17 @@ def to_cameras(table: CameraTable) -> Cameras:
 def cast_rays(cameras: CameraTable, pixels: Tensor) -> tuple[Tensor, Tensor]:
     """Origins and unit directions [R, 3] of the rays through the centres of `pixels` [R, 3]: camera, row, column."""
     if has_kernels(cameras.poses):
-        return _Rays.apply(ray_kernels.pack(cameras), pixels.contiguous())
+        return cast_packed_rays(ray_kernels.pack(cameras), pixels)
     stock = to_cameras(cameras)
     # nerfstudio skips a distortion of exactly zero, which would leave it without a gradient.
     stock.distortion_params = cameras.distortion + 1e-20
     rays = stock.generate_rays(pixels[:, :1], pixels[:, 1:] + 0.5)
     return rays.origins, rays.directions
+
+
+def cast_packed_rays(rows: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """`cast_rays` on the kernels, for cameras in the `rows` of `ray_kernels.pack`."""
+    return _Rays.apply(rows, pixels.contiguous())
 
 
 def ray_bundle(cameras: CameraTable, pixels: Tensor) -> RayBundle:

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.cameras.rays import RayBundle
 
 from camp_ns.config import CampOptimizerConfig
 from core_ns.demo.generate import look_at
@@ -38,5 +39,12 @@ def shake(optimizer, size=0.003):
 
 
 def some_pixels(count, rays=200):
-    generator = torch.Generator().manual_seed(2)
-    return torch.stack([torch.randint(size, (rays,), generator=generator) for size in (count, HEIGHT, WIDTH)], 1)
+    generator, sizes = torch.Generator().manual_seed(2), (count, HEIGHT, WIDTH)
+    return torch.stack([torch.randint(size, (rays,), generator=generator, device="cpu") for size in sizes], 1)
+
+
+def refined_rays(optimizer, count=200):
+    pixels = some_pixels(optimizer.num_cameras, count).to(optimizer.device)
+    rays = RayBundle(*torch.zeros(3, count, 3), metadata={"indices": pixels})
+    optimizer.apply_to_raybundle(rays)
+    return rays

@@ -3,20 +3,12 @@ import torch
 from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.utils.poses import multiply
 
-from core_ns.cameras.rays import PixelRays, to_table
+from core_ns.cameras.rays import to_table
 from core_ns.cameras.table import CameraTable
 from core_ns.datamanager import VIEW_INDEX
 from core_ns.errors import UserError
 from core_ns.kernels.launch import force_backend
-from tests.camp_ns.rigs import KINDS, MODELS, optimizer_for, rig, shake, some_pixels
-
-
-def refined_rays(optimizer, cameras):
-    pixels = some_pixels(len(cameras))
-    rays = PixelRays(cameras)(pixels)
-    rays.metadata["indices"] = pixels
-    optimizer.apply_to_raybundle(rays)
-    return rays
+from tests.camp_ns.rigs import KINDS, MODELS, optimizer_for, refined_rays, rig, shake, some_pixels
 
 
 def refined_table(optimizer, cameras, held_out=False):
@@ -29,7 +21,7 @@ def refined_table(optimizer, cameras, held_out=False):
 @pytest.mark.parametrize("model", MODELS)
 def test_rays_start_as_nerfstudios(kind, model):
     cameras, pixels = rig(model=model, focal_spread=0.1, distortion=0.05), some_pixels(6)
-    rays = refined_rays(optimizer_for(cameras, parameterisation=kind), cameras)
+    rays = refined_rays(optimizer_for(cameras, parameterisation=kind))
     expected = cameras.generate_rays(pixels[:, :1], pixels[:, 1:] + 0.5)
     torch.testing.assert_close((rays.origins, rays.directions), (expected.origins, expected.directions))
 
@@ -40,7 +32,7 @@ def test_every_free_parameter_gets_a_gradient_even_a_distortion_of_zero(backend,
     cameras = rig(model=model)
     with force_backend(backend):
         optimizer = optimizer_for(cameras, preconditioner="none", share_lens="each")
-        rays = refined_rays(optimizer, cameras)
+        rays = refined_rays(optimizer)
         ((rays.origins + rays.directions) * torch.randn(200, 3)).sum().backward()
     is_moved = optimizer.latents.grad != 0
     assert is_moved[:, :6].all()
@@ -54,7 +46,7 @@ def test_results_do_not_depend_on_the_scenes_units(kind):
         optimizer = shake(optimizer_for(cameras, unit=unit, parameterisation=kind))
         optimizer.before_step(1)
         optimizer.after_step(1e-3)
-        rays = refined_rays(optimizer, cameras)
+        rays = refined_rays(optimizer)
         return rays.origins / unit, rays.directions
 
     torch.testing.assert_close(after_a_step(1000.0), after_a_step(1.0), atol=2e-4, rtol=0)
