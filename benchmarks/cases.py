@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from benchmarks.camera_noise import BLENDER_NOISE, NOISE_360, Noise
+from benchmarks.camera_noise import BARF_NOISE, BLENDER_NOISE, NOISE_360, Noise, TwistNoise
 
 # Budgets hold for a machine on which one step of the built-in tensorf on lego takes this long, and scale with it.
 REFERENCE_STEP_SECONDS = 2.26
@@ -61,7 +61,7 @@ class Refinement:
 
     scene: str
     minutes: float
-    noise: Noise | None
+    noise: Noise | TwistNoise | None
     method: str = "tensorf-camp"
     steps: int | None = None
     flags: tuple[str, ...] = ()
@@ -286,6 +286,8 @@ def _noisy(scene: str) -> dict[str, Case]:
         f"{scene}-noisy-so3xr3": Refinement(scene, 15, BLENDER_NOISE, method="tensorf-so3xr3"),
         f"{scene}-noisy": Refinement(scene, 15, BLENDER_NOISE, targets=_CAMERA_TARGETS),
         f"{scene}-noisy-4min": short,
+        f"{scene}-far-out": (far_out := Refinement(scene, 15, BARF_NOISE, targets={"rotation_degrees": 0.1})),
+        f"{scene}-far-out-turned": replace(far_out, noise=replace(BARF_NOISE, in_camera_frame=True)),
         **{f"{scene}-noisy-plain-{rate}": replace(short, flags=(*plain, rate)) for rate in ("0.002", "0.006", "0.02")},
     }
 

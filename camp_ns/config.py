@@ -26,12 +26,14 @@ class CameraRecipe:
     principal_point: bool
     distortion: bool
     hold: float
+    lead_in: float = 0.0
 
 
 CUT_OUT = CameraRecipe("focal-pose", principal_point=False, distortion=False, hold=0.0)
 """Outlines guide the cameras from the start."""
 PHOTOS = CameraRecipe("se3-focal", principal_point=True, distortion=True, hold=0.04)
 """A field of haze would pull good cameras a degree away, and then set around them."""
+FAR_OUT_LEAD_IN = 0.2
 
 
 @dataclass
@@ -55,6 +57,9 @@ class CampOptimizerConfig(CameraOptimizerConfig):
     """The pull, as a share of the rate, that takes back corrections of under a pixel or so."""
     hold: float | None = within(None, 0, 1)
     """The part of the run for which the cameras stay as given. By default 0.04 for photos, and 0 for cut-outs."""
+    lead_in: float | None = within(None, 0, 0.9)
+    """The part of the run in which poses that are far out settle at the full rate, while lenses stay as given.
+    By default 0.2 where the silhouettes of cut-outs contradict their cameras, and else 0."""
     blur: float = within(0.0, 0, 1)
     """Blur at the start of the run, in image sides, for fields that do not grow from coarse to fine themselves."""
 

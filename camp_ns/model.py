@@ -40,9 +40,14 @@ class CampModel(Model):
         plan = cast(Any, attributes.trainer).plan
         adam, cameras = attributes.optimizers.optimizers["camera_opt"], self.camera_optimizer
         attributes.optimizers.after_step.append(lambda: cameras.after_step(adam.param_groups[0]["lr"]))
-        before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
-        prepare = TrainingCallback([before], lambda step: cameras.before_step(plan.progress(step)))
-        return [*super().get_training_callbacks(attributes), prepare]
+
+        def prepare(step: int) -> None:
+            cameras.before_step(plan.progress(step))
+            group = adam.param_groups[0]
+            group["lr"] = cameras.rate(group["lr"], group.get("initial_lr", group["lr"]))
+
+        before = TrainingCallback([TrainingCallbackLocation.BEFORE_TRAIN_ITERATION], prepare)
+        return [*super().get_training_callbacks(attributes), before]
 
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         return super().get_outputs_for_camera(self.camera_optimizer.refined(camera), obb_box)

@@ -11,7 +11,7 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor, nn
 
-from camp_ns.config import CampOptimizerConfig
+from camp_ns.config import FAR_OUT_LEAD_IN, CampOptimizerConfig
 from camp_ns.geometry import frustum, gauge, lenses
 from camp_ns.geometry.parameterisations import (
     FOCAL,
@@ -82,6 +82,11 @@ class CampOptimizer(CameraOptimizer):
             covariances, self.free_residuals(cameras), self._lenses, config.preconditioner, config.damping
         )
         self.similarities = gauge.similarity_latents(self.kind, cameras, depths, self.preconditioners)
+
+    def expect_large_errors(self) -> None:
+        """Gives a new run a lead-in, unless the user has set its length."""
+        if self.config.lead_in is None:
+            self.recipe = replace(self.recipe, lead_in=FAR_OUT_LEAD_IN)
 
     @torch.no_grad()
     def turn(self, turns: Tensor) -> None:
@@ -163,15 +168,25 @@ class CampOptimizer(CameraOptimizer):
     def before_step(self, progress: float) -> None:
         """`progress` is the part of the run that is done."""
         self._blur = self.config.blur * max(1 - progress / _BLURRED_SHARE, 0) ** 2
-        self._is_held = progress < self.recipe.hold
+        self._progress = progress
         self._latents_before = self.latents.detach().clone()
+
+    def rate(self, scheduled: float, full: float) -> float:
+        """This step's rate. A lead-in keeps the `full` one, and the `scheduled` geometric fall takes the rest."""
+        lead_in, progress = self.recipe.lead_in, self._progress
+        if not lead_in or not full:
+            return scheduled
+        return full * (scheduled / full) ** (max(progress - lead_in, 0) / (1 - lead_in) / max(progress, lead_in))
 
     @torch.no_grad()
     def after_step(self, rate: float) -> None:
         """Tempers the step that Adam has just taken at this `rate`, and holds the frame."""
-        if self._is_held:
+        if self._progress < self.recipe.hold:
             self.latents.copy_(self._latents_before)
             return
+        if self._progress < self.recipe.lead_in:
+            # Views that disagree look most alike through a long lens, and the field would set around that.
+            self.latents[:, POSE_SIZE:] = 0
         lengths = self._shared(self._latents_before).norm(dim=1)
         temper_step(self.latents, self._latents_before, lengths, rate, self.config.anchoring)
         poses = self.latents[:, :POSE_SIZE]

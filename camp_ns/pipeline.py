@@ -55,19 +55,16 @@ class CampPipeline(FastPipeline):
             return to_table(optimizer.training_cameras().to("cpu"))
 
         def coverage() -> float:
-            return ranks.agreed(lambda: hull_coverage(cameras(), silhouettes, dataset.scene_box.aabb))
+            return ranks.agreed(lambda: hull_coverage(cameras(), silhouettes))
 
         if (as_given := coverage()) >= _LEAST_COVERAGE:
             return
         say(f"The cameras are far out: they agree on only {as_given:.0%} of the subject's silhouette.")
-        self.expect_large_errors()
+        optimizer.expect_large_errors()
         turns = aiming_turns(cameras(), silhouettes)
         optimizer.turn(turns)
         if coverage() < as_given:  # centroids mislead where the pictures crop the subject
             optimizer.turn(torch.zeros_like(turns))
-
-    def expect_large_errors(self) -> None:
-        """Called before the model's own pipeline starts, if the cameras are far out."""
 
     def resolved_settings(self) -> dict[str, Any]:
         recipe = vars(self.model.camera_optimizer.recipe)

@@ -54,8 +54,6 @@ class TensoRFModelConfig(ModelConfig):
     """The same for the first grid."""
     grow_at: tuple[float, ...] = within((0.02, 0.06, 0.11, 0.17, 0.25), 0, 1)
     """Fractions of the run at which the grid grows, by equal ratios."""
-    lead_in: float | None = within(None, 0, 0.9)
-    """The part of the run spent on coarser grids before the first. By default none, unless CamP starts far out."""
     shrink: bool = True
     """Shrink a bounded box to its content at the first two growths."""
     head: Literal["mlp", "sh"] = "mlp"

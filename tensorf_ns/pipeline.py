@@ -58,10 +58,14 @@ class TensoRFPipeline(FastPipeline):
         if (colour := self.datamanager.train_dataparser_outputs.alpha_color) is not None:
             model.background.copy_(colour)
 
+    def growth_delay(self) -> float:
+        """The part of the run that passes before the grid begins to grow and shrink."""
+        return 0.0
+
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None and isinstance(attributes.optimizers, FastOptimizers)
         plan = cast(Any, attributes.trainer).plan
-        growth = Growth(self.config.model, self.model.recipe.resolution, plan.first_steps)
+        growth = Growth(self.config.model, self.model.recipe.resolution, plan.first_steps, self.growth_delay())
         trainer, optimizers = attributes.trainer, attributes.optimizers
         cast(TableAdam, optimizers.optimizers["factors"]).momentum = self.model.recipe.momentum
         optimizers.before_step.append(lambda: self._penalize(trainer.step))

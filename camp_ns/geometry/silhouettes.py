@@ -4,18 +4,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, grid_sample, max_pool2d, normalize
+from torch.nn.functional import adaptive_avg_pool2d, normalize
 
-from core_ns.cameras.projection import project
-from core_ns.cameras.rays import cast_rays
+from core_ns.cameras.rays import cast_rays, to_cameras
 from core_ns.cameras.rig import some_views
 from core_ns.cameras.table import CameraTable
+from core_ns.space.silhouettes import Silhouettes, find_hull
 
 _CELLS = 64
 """Along each side of a silhouette. Errors of a cell or so pass unnoticed."""
-_VIEWS, _RAYS, _SAMPLES = 24, 768, 128
-_QUORUM = 0.9
-"""The share of the views that must show a point as opaque, so that a stray camera does not carve the hull away."""
+_VIEWS = 24
 
 
 def silhouette(image: NDArray[np.uint8]) -> Tensor:
@@ -24,26 +22,12 @@ def silhouette(image: NDArray[np.uint8]) -> Tensor:
     return adaptive_avg_pool2d(torch.tensor(image[None, ::stride, ::stride, 3]) / 255, _CELLS)[0]
 
 
-def hull_coverage(cameras: CameraTable, silhouettes: Tensor, box: Tensor) -> float:
-    """The share of the `silhouettes` [N, 64, 64] that their visual hull covers, which is 1 with true cameras.
-
-    The hull is looked for around the box with the corners `box` [2, 3].
-    """
+def hull_coverage(cameras: CameraTable, silhouettes: Tensor) -> float:
+    """The share of the `silhouettes` [N, 64, 64] that their visual hull covers, which is 1 with true cameras."""
     views = some_views(len(cameras), _VIEWS)
-    cameras, silhouettes = cameras[views], silhouettes[views]
-    cells = (silhouettes > 0.5).nonzero()
-    if not len(cells):
-        return 1.0
-    cells = cells[some_views(len(cells), _RAYS)]
-    origins, directions = cast_rays(cameras.resized(_CELLS, _CELLS), cells)
-    middles = ((box.mean(0) - origins) * directions).sum(1, keepdim=True)
-    distances = middles + box.diff(dim=0).norm() * torch.linspace(-0.5, 0.5, _SAMPLES)
-    points = origins[:, None] + distances[..., None] * directions[:, None]
-    places = project(cameras.resized(2, 2), points.view(1, -1, 3)).view(len(cameras), *distances.shape, 2) - 1
-    widened = max_pool2d((silhouettes[:, None] > 0).float(), 3, stride=1, padding=1)
-    # Past the edge of a picture, the subject goes on where it touches that edge.
-    votes = grid_sample(widened, places.nan_to_num(0.0), "nearest", "border", align_corners=False)
-    return float((votes.mean((0, 1)).amax(1) >= _QUORUM).float().mean())
+    alphas = silhouettes[views].numpy()
+    hull = find_hull(Silhouettes(to_cameras(cameras[views]), empty=list(alphas == 0), filled=list(alphas > 0.5)))
+    return 1.0 if hull is None else hull.explained
 
 
 def aiming_turns(cameras: CameraTable, silhouettes: Tensor) -> Tensor:

@@ -17,7 +17,6 @@ HAZE_STEPS = 60
 
 _SETTLING_STEPS = 4 * HAZE_STEPS  # a first, faint surface may come and go
 _SHRINKS = 2
-_LEAD_IN_RESOLUTION, _LEAD_IN_STAGES = 16, 3
 _VOXELS_PER_STEP = 300_000  # a refresh is so seldom that a step pays for this many voxels
 _LEAST_REFRESH_INTERVAL = 16
 
@@ -44,36 +43,25 @@ def _prune(field: TensoRFField, step: int) -> None:
     require_matter(field, field.distance_grid == 0)
 
 
-def _start_resolution(config: TensoRFModelConfig, last: int) -> int:
-    return min(config.start_resolution, last) if config.grow_at else last
-
-
 def first_resolution(config: TensoRFModelConfig, last: int) -> int:
-    """The resolution of a new field."""
-    start = _start_resolution(config, last)
-    return min(start, _LEAD_IN_RESOLUTION) if config.lead_in else start
-
-
-def _growths(first: int, last: int, steps: list[int]) -> dict[int, float]:
-    """The resolution from each of `steps` on, by equal ratios. Of several growths on one step, the last is kept."""
-    return {step: first * (last / first) ** ((stage + 1) / len(steps)) for stage, step in enumerate(steps)}
+    return min(config.start_resolution, last) if config.grow_at else last
 
 
 class Growth:
     """Every decision depends on the step alone, so a resumed run makes the same ones."""
 
-    def __init__(self, config: TensoRFModelConfig, last_resolution: int, planned_steps: int) -> None:
+    def __init__(self, config: TensoRFModelConfig, last_resolution: int, planned_steps: int, delay: float = 0) -> None:
+        """The grid stays as it began for the part `delay` of the run, and `config.grow_at` divides the rest."""
         self._config = config
-        start = _start_resolution(config, last_resolution)
+        first, stages = first_resolution(config, last_resolution), len(config.grow_at)
         # Haze is slow to march on a fine grid, so a run that is too short to clear it stays coarse.
         span = max(planned_steps - 1 - HAZE_STEPS, 0)
-        lead_in = round((config.lead_in or 0) * span)
-        steps = [HAZE_STEPS + lead_in + round(fraction * (span - lead_in)) for fraction in sorted(config.grow_at)]
-        self._resolutions = _growths(start, last_resolution, steps)
+        steps = [HAZE_STEPS + round((delay + (1 - delay) * fraction) * span) for fraction in sorted(config.grow_at)]
+        # Of several growths that fall on one step, the last is kept.
+        self._resolutions = {
+            step: first * (last_resolution / first) ** ((stage + 1) / stages) for stage, step in enumerate(steps)
+        }
         self._shrink_steps = list(self._resolutions)[:_SHRINKS]
-        if config.lead_in:
-            steps = [HAZE_STEPS + lead_in * (stage + 1) // _LEAD_IN_STAGES for stage in range(_LEAD_IN_STAGES)]
-            self._resolutions = _growths(first_resolution(config, last_resolution), start, steps) | self._resolutions
         self._longest_interval = max(_LEAST_REFRESH_INTERVAL, planned_steps // 10)
 
     def before_step(self, field: TensoRFField, step: int, find_content: Callable[[], tuple[Triple, Triple]]) -> None:

@@ -123,6 +123,15 @@ def test_the_cameras_of_photos_wait_for_the_haze_to_clear(hold, progress, is_hel
     assert optimizer.latents.eq(0).all() == is_held
 
 
+@pytest.mark.parametrize(("progress", "rate"), [(0, 1), (0.19, 1), (0.6, 0.1), (1, 0.01)])
+def test_a_lead_in_moves_poses_alone_at_the_full_rate_which_then_falls_all_the_way(progress, rate):
+    optimizer = optimizer_for(rig(12), lead_in=0.2)
+    optimizer.before_step(progress)
+    assert optimizer.rate(0.01**progress, 1) == pytest.approx(rate)
+    shake(optimizer).after_step(1e-3)
+    assert optimizer.latents[:, :6].ne(0).all() and optimizer.latents[0, 6:].eq(0).all() == (progress < 0.2)
+
+
 def test_stereo_cameras_are_refused():
     with pytest.raises(UserError, match="perspective, fisheye and equirectangular"):
         optimizer_for(rig(model=CameraType.VR180_L))

@@ -6,7 +6,7 @@ import torch
 from camp_ns.geometry.parameterisations import cross_matrices
 from camp_ns.geometry.silhouettes import aiming_turns, hull_coverage, silhouette
 from core_ns.cameras.rays import frame_rays, to_cameras, to_table
-from tests.camp_ns.rigs import BOX, KINDS, MODELS, optimizer_for, rig
+from tests.camp_ns.rigs import KINDS, MODELS, optimizer_for, rig
 
 
 def silhouettes_of(cameras, radius=0.6):
@@ -33,8 +33,8 @@ def random_turns(count, size):
 @pytest.mark.parametrize("radius", [0, 0.6, 1.4], ids=["empty", "whole", "cropped"])
 def test_true_cameras_cover_the_silhouettes_even_beside_a_stray(model, radius):
     cameras, turns = rig(30, model), random_turns(30, 0.002)
-    turns[0] = 0.3
-    assert hull_coverage(turned(to_table(cameras), turns), silhouettes_of(cameras, radius), BOX) > 0.95
+    turns[0] = 0.3  # which costs the share of one of the 24 views that are asked
+    assert hull_coverage(turned(to_table(cameras), turns), silhouettes_of(cameras, radius)) > 0.99 - 1 / 24
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -42,10 +42,10 @@ def test_cameras_that_look_past_the_subject_are_found_out_and_aimed_at_it(kind):
     silhouettes = silhouettes_of(rig(30))
     silhouettes[7] = 0
     wrong = turned(to_table(rig(30)), random_turns(30, 0.1))
-    assert hull_coverage(wrong, silhouettes, BOX) < 0.5
+    assert hull_coverage(wrong, silhouettes) < 0.5
 
     optimizer, turns = optimizer_for(to_cameras(wrong), True, parameterisation=kind), aiming_turns(wrong, silhouettes)
     optimizer.turn(turns)
     aimed = to_table(optimizer.training_cameras())
     torch.testing.assert_close(aimed.poses, turned(wrong, turns).poses, atol=1e-4, rtol=0)
-    assert hull_coverage(aimed, silhouettes, BOX) > 0.95 and not turns[7].any()
+    assert hull_coverage(aimed, silhouettes) > 0.95 and not turns[7].any()

@@ -70,16 +70,16 @@ def test_the_cameras_recover_and_the_one_that_cannot_is_named(capture, noisy, ex
 
 def test_cameras_recover_from_fourteen_degrees_out(capture, tmp_path):
     noisy = write_noisy_capture(tmp_path / "noisy", capture, BARF_NOISE)
-    small = ("--pipeline.model.resolution", 64, "--pipeline.samples-per-batch", 4096)
-    run = train("tensorf-camp", tmp_path / "outputs", "--data", noisy, "--max-num-iterations", 800, *small)
+    run = train("tensorf-camp", tmp_path / "outputs", "--data", noisy, "--max-num-iterations", 800, *SMALL_MODEL)
+    assert open_run(run / "config.yml").growth_delay() > 0
     export_cameras(run / "config.yml", tmp_path / "out")
     before, after = (camera_errors(each / "transforms.json", capture) for each in (noisy, tmp_path / "out"))
     assert before["rotation_degrees"] > 12 and after["rotation_degrees"] < 1
 
 
-def test_good_cameras_start_as_given_on_the_usual_grid(capture, tmp_path):
+def test_good_cameras_start_as_given_with_no_lead_in(capture, tmp_path):
     pipeline = open_run(train("tensorf-camp", tmp_path, "--data", capture, "--max-num-iterations", 1) / "config.yml")
-    assert pipeline.model.config.lead_in == 0 and min(pipeline.model.field.size) >= 64
+    assert pipeline.config.model.camera_optimizer.lead_in == 0
     assert pipeline.model.camera_optimizer.latents.abs().max() < 2e-5
 
 
