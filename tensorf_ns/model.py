@@ -66,7 +66,7 @@ class TensoRFModel(Model):
 
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
         return {
-            "factors": [self.field.density.table, self.field.appearance.table],
+            "factors": [self.field.density.values, self.field.appearance.values],
             "network": [*self.field.head.parameters(), self.log_gains],
         }
 
@@ -169,8 +169,8 @@ class TensoRFModel(Model):
             (self.field.density, self.config.l1_weight, self.recipe.density_tv_weight),
             (self.field.appearance, 0.0, self.recipe.appearance_tv_weight),
         ):
-            if (l1 or tv) and factors.table.grad is not None:
-                add_penalty_gradient(factors.table, factors.layout, factors.table.grad, steps * l1, steps * tv)
+            if (l1 or tv) and factors.values.grad is not None:
+                add_penalty_gradient(factors.values, factors.layout, factors.values.grad, steps * l1, steps * tv)
 
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]

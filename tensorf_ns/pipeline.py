@@ -25,7 +25,7 @@ from tensorf_ns.training.shrinking import content_bounds
 
 _SAMPLES_PER_SHADED = 8  # a sample that is only marched costs about this many times less than one that is shaded
 _LEAST_RAYS = 256
-_STEPS_PER_PENALTY = 4  # a pass over the tables costs as much as the optimizer's, so each counts for several steps
+_STEPS_PER_PENALTY = 4  # a pass over the factors costs as much as the optimizer's, so each counts for several steps
 _BYTES_PER_VALUE = 20  # the float32 value, its gradient and moments, and the copies made by a resize or a save
 
 

@@ -54,15 +54,15 @@ def _harmonics(x: Tensor, y: Tensor, count: int) -> list[Tensor]:
     return functions
 
 
-def untangled(table: Tensor, seen: Tensor) -> Tensor:
-    """`table` turned so that its functions are orthogonal over the values `seen` [R, count].
+def untangled(basis: Tensor, seen: Tensor) -> Tensor:
+    """`basis` turned so that its functions are orthogonal over the values `seen` [R, count].
 
     A rotation changes neither their span nor the ridge, and makes a diagonal preconditioner nearly exact.
     """
-    return table @ torch.linalg.eigh(seen.double().T @ seen.double())[1].flip(1).float()
+    return basis @ torch.linalg.eigh(seen.double().T @ seen.double())[1].flip(1).float()
 
 
-def for_kernels(table: Tensor) -> Tensor:
+def for_kernels(basis: Tensor) -> Tensor:
     """[S, S, count] as `ViewDependence.basis`."""
-    table = torch.nn.functional.pad(table, (0, -table.shape[2] % _FUNCTIONS_PER_REGISTER))
-    return torch.stack([table, table, table, table.square()], -1).flatten(2)
+    basis = torch.nn.functional.pad(basis, (0, -basis.shape[2] % _FUNCTIONS_PER_REGISTER))
+    return torch.stack([basis, basis, basis, basis.square()], -1).flatten(2)

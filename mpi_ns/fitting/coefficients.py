@@ -26,7 +26,7 @@ from mpi_ns.placement.planes import Placement
 _LEAST_CONE_RATIO = 0.2
 """Cameras on a line still get a cone that is so wide across it."""
 _CONVERGED = 1e-6
-_TABLES = 5
+_COPIES = 5
 
 
 class CoefficientFit:
@@ -105,9 +105,9 @@ def _start_coefficients(field: MPIField, photos: list[Photo], config: MPIModelCo
     sides = parallax.new_tensor([place.width, place.height])
     reach = (high - low).maximum(_LEAST_CONE_RATIO * ((high - low) * sides).max() / sides) / 2
     cone = torch.stack([(low + high) / 2 - reach, (low + high) / 2 + reach])
-    table = bases.tabulate(config.basis, count).to(field.device)
-    table = bases.untangled(table, basis_of(replace(field.view_dependence, basis=table, cone=cone), parallax))
-    field.set_view_dependence(table.new_zeros(()).expand(*_shape(place, config), count, 3), table, cone)
+    basis = bases.tabulate(config.basis, count).to(field.device)
+    basis = bases.untangled(basis, basis_of(replace(field.view_dependence, basis=basis, cone=cone), parallax))
+    field.set_view_dependence(basis.new_zeros(()).expand(*_shape(place, config), count, 3), basis, cone)
 
 
 def _shape(place: Placement, config: MPIModelConfig) -> torch.Size:
@@ -116,9 +116,9 @@ def _shape(place: Placement, config: MPIModelConfig) -> torch.Size:
 
 
 def coefficient_bytes(place: Placement, config: MPIModelConfig) -> int:
-    """The coefficients, with the solver's tables."""
+    """The coefficients, with the solver's vectors."""
     channels = bases.for_kernels(torch.zeros(1, 1, config.basis_functions)).shape[2]
-    return 0 if config.basis == "none" else _TABLES * 4 * _shape(place, config).numel() * channels
+    return 0 if config.basis == "none" else _COPIES * 4 * _shape(place, config).numel() * channels
 
 
 def _dot(a: Tensor, b: Tensor) -> float:

@@ -68,7 +68,7 @@ def _colour_groups(planes: int, config: MPIModelConfig) -> int:
 
 
 def geometry_bytes(place: Placement, config: MPIModelConfig) -> int:
-    """The finest level's tables, with their gradients and squares."""
+    """The finest level's planes, with their gradients and squares."""
     return _BYTES_PER_VALUE * place.height * place.width * (place.planes + 3 * _colour_groups(place.planes, config))
 
 
@@ -121,8 +121,8 @@ class GeometryFit:
         ]
         self._values = [3 * pixels[3].count_nonzero() for _, pixels in self._rectified]
         self._moments = [
-            (aligned_zeros(table.shape, table.device), aligned_zeros(table[:, ::TILE_HEIGHT].shape, table.device))
-            for table in self._tables()
+            (aligned_zeros(values.shape, values.device), aligned_zeros(values[:, ::TILE_HEIGHT].shape, values.device))
+            for values in self._alpha_and_colours()
         ]
         self._refresh_tiles()
 
@@ -131,7 +131,7 @@ class GeometryFit:
         planes.live = tiles.live_tiles(planes.alpha)
         self._live = planes.live, live_colours(planes.live, len(planes.colours))
 
-    def _tables(self) -> tuple[Tensor, Tensor]:
+    def _alpha_and_colours(self) -> tuple[Tensor, Tensor]:
         return self._field.planes.alpha, self._field.planes.colours.flatten(0, 1)
 
     def _update(self, level: Level, draws: range, rate: float) -> Tensor:
@@ -148,14 +148,14 @@ class GeometryFit:
         self._updates += 1
         forgetting = (1 - _MEMORY) / (1 - _MEMORY**self._updates)
         smoothing = self._config.smoothing * len(draws)
-        for table, live, (gradient, squares), is_alpha in zip(
-            self._tables(), self._live, self._moments, (True, False), strict=True
+        for values, live, (gradient, squares), is_alpha in zip(
+            self._alpha_and_colours(), self._live, self._moments, (True, False), strict=True
         ):
             weight = smoothing * (level.alpha_smoothing if is_alpha else _COLOUR_SMOOTHING)
             knee, l1 = (_ALPHA_KNEE, _L1 * weight) if is_alpha else (_COLOUR_KNEE, 0.0)
-            tiles.add_smoothing_gradient(table, live, gradient, weight, knee, l1)
+            tiles.add_smoothing_gradient(values, live, gradient, weight, knee, l1)
             own_rate = rate * (_ALPHA_RATE if is_alpha else level.colour_rate)
-            tiles.update(table, live, gradient, squares, tiles.Update(own_rate, _MOMENTUM, forgetting, _EPS, is_alpha))
+            tiles.update(values, live, gradient, squares, tiles.Update(own_rate, _MOMENTUM, forgetting, _EPS, is_alpha))
         if self._updates % _UPDATES_PER_REFRESH == 0:
             self._refresh_tiles()
         return torch.stack(errors).mean()
