@@ -21,8 +21,8 @@ from core_ns.errors import UserError
 MOST_PHOTOS, FEWEST_PHOTOS = 50, 18
 DECODED_PIXELS = 300e6
 """Of JPEG, which decodes about six times as fast as other formats because it can skip the detail."""
-MIN_SIDE = 65
-"""Smaller photos have too few features to match."""
+THUMBNAIL_SIDE = 64
+"""Such photos have few features. They are matched only if the cameras give reason for doubt."""
 TELLING_MATCHES = 12
 MISPLACED = "its pose disagrees with the photos next to it"
 
@@ -39,6 +39,9 @@ def check_poses(capture: Capture, data: Path, is_refined: bool = False) -> Captu
         return capture
     readings = list_readings([capture.views[index] for index in order], capture.other_pairing)
     reading, notes, error = readings[0], [], np.inf
+    are_thumbnails = all(max(view.lens.size) <= THUMBNAIL_SIDE for view in reading.views)
+    if are_thumbnails and len(readings) == 1 and _face_a_subject(reading.views):
+        return capture
     matcher = PhotoMatcher(reading.views)
     pairs = _sample_pairs(readings)
     if len(matches := matcher.match(pairs)) >= MIN_PAIRS:
@@ -78,11 +81,13 @@ def check_poses(capture: Capture, data: Path, is_refined: bool = False) -> Captu
     return replace(capture, views=views, notes=notes, is_ordered=reading.is_paired_anew)
 
 
+def _face_a_subject(views: list[View]) -> bool:
+    return Rig(poses_of(views), np.full((len(views), 2), np.pi / 6)).focus() is not None
+
+
 def _sample_pairs(readings: list[Reading]) -> list[Pair]:
     """Pairs that should look alike in one of `readings`, of as many photos as can be read in about two seconds."""
     views = readings[0].views
-    if max(max(view.lens.size) for view in views) < MIN_SIDE:
-        return []
     pixels = [np.prod(view.lens.size) * (1 if view.image.suffix.lower() in (".jpg", ".jpeg") else 6) for view in views]
     num_photos = int(np.clip(DECODED_PIXELS / np.mean(pixels), FEWEST_PHOTOS, MOST_PHOTOS))
     neighbours = Neighbours(poses_of(views))
@@ -122,10 +127,8 @@ def _contradiction(views: list[View], matcher: PhotoMatcher, pairs: list[Pair], 
     poses = poses_of(views)
     neighbours = Neighbours(poses)
     is_sparse = sum(neighbours.turns(*pair) < ALIKE_TURN for pair in pairs) < 2 * MIN_PAIRS
-    if is_sparse and Rig(poses, np.full((len(views), 2), np.pi / 6)).focus() is not None:
+    if is_sparse and _face_a_subject(views):
         return None  # A few views around a subject may have nothing in common but its symmetry.
-    if max(max(view.lens.size) for view in views) < MIN_SIDE:
-        return None
     matcher.read(view + step for view in spread_evenly(range(len(views) - 1), FEWEST_PHOTOS // 2) for step in (0, 1))
     found = matcher.match(matcher.lookalikes(matcher.photos_read, matcher.photos_read, 2))
     if len(alike := {pair: each for pair, each in found.items() if each.count >= TELLING_MATCHES}) < 2 * MIN_PAIRS:

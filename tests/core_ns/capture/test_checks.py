@@ -13,7 +13,7 @@ from core_ns.capture.checks import matching
 from core_ns.capture.readers.recognise import read_capture
 from core_ns.demo.generate import look_at
 from tests.core_ns.capture.courtyard import FINE, FOCAL_LENGTH, orbit, pinhole_directions, trace, write_courtyard
-from tests.core_ns.captures import assert_same, convert_to_llff, editing, parse, refused, snapshot
+from tests.core_ns.captures import assert_same, change_image, convert_to_llff, editing, parse, refused, snapshot
 
 POSES = orbit()
 OPENCV, MIRROR = np.diag([1, -1, -1, 1]), np.diag([-1, 1, 1, 1])
@@ -116,6 +116,13 @@ def test_another_convention_is_mended_and_named(folder, write, name):
     assert_same(poses_in(capture), POSES[:, :3], 1e-9)
     assert len(capture.notes) == 1 and name in capture.notes[0]
     assert_same(poses_in(read_capture(folder, mend=False)), write(POSES)[:, :3], 1e-9)
+
+
+def test_thumbnails_are_checked_if_their_cameras_face_away(folder):
+    for path in (folder / "images").iterdir():
+        change_image(path, lambda image: image.reduce(2))
+    set_poses(folder, POSES @ OPENCV)
+    assert_same(poses_in(read_capture(folder)), POSES[:, :3], 1e-9)
 
 
 def test_a_left_handed_world_is_shown_unmirrored_and_maps_back(folder):
