@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 MIN_STEPS = 100
 """A shorter run is a trial, which may end before any shape has formed."""
-MIN_GAIN_DB = 1.0
+MIN_GAIN_DB = 1.5
 _SECONDS = 0.5
 
 

@@ -21,6 +21,8 @@ AGREES, DISAGREES = 4, 12
 """As multiples of the capture's usual error."""
 PROBES = 6
 NEAR_TEAR = 12
+AMONG = 0.9
+"""The gap of views that lie about 25 degrees apart on an orbit."""
 
 
 class _Evidence:
@@ -82,11 +84,18 @@ class _Evidence:
             probes = spread_evenly(sorted(group & read), PROBES)
             self.compare(self._matcher.lookalikes(probes, sorted(read - group), 3))
 
-    def adjoins(self, group: set[int], other: set[int]) -> bool:
-        """Whether `group` goes on where `other` ends, and agrees with it there. A fold would lie on top of it."""
-        gaps = [self.neighbours.gaps(view, sorted(other)).min() for view in spread_evenly(sorted(group), PROBES)]
-        agrees = any(not group.isdisjoint(pair) and not other.isdisjoint(pair) for pair in self.agree)
-        return agrees and bool(np.median(gaps) > ALIKE_TURN)
+    def _gap(self, group: set[int], other: set[int]) -> float:
+        """How far a usual view of `group` is from the nearest different view of `other`."""
+        some = spread_evenly(sorted(group), PROBES)
+        return float(np.median([self.neighbours.gaps(view, list(other - {view})).min() for view in some]))
+
+    def may_only_look_alike(self, group: set[int], other: set[int]) -> bool:
+        """Whether `group` may show a part of the scene that `other` does not cover, as a can's far side."""
+        if self._gap(group, other) < max(AMONG, 2 * self._gap(other, other)):
+            return False
+        # A run that has strayed breaks with the photos before or after it, and agrees with no others.
+        breaks = any(second == first + 1 and (first in group) != (second in group) for first, second in self.disagree)
+        return not breaks or any(not group.isdisjoint(pair) and not other.isdisjoint(pair) for pair in self.agree)
 
     def matches_by_symmetry(self, trusted: set[int]) -> int:
         """The most matches that two of the `trusted` views have against their poses."""
@@ -128,12 +137,14 @@ def find_misplaced(
         if evidence.is_strong(pair) and not groups.connected(*pair) and neighbours.turns(*pair) >= min_turn
     ]
     by_symmetry = evidence.matches_by_symmetry(max(groups.subsets(), key=len)) if conflicts else 0
+    # Where symmetry never gives as many matches as a usual step has, it does not explain a tear.
+    step_counts = [evidence.agree[step] for step in neighbours.steps if step in evidence.agree]
+    trusts_tears = bool(step_counts) and by_symmetry < np.median(step_counts)
     misplaced: set[int] = set()
     for small, large in sorted(conflicts, key=lambda pair: -groups.subset_size(pair[1])):
-        pair, size = (min(small, large), max(small, large)), groups.subset_size(large)
-        is_outvoted = pair in tears or size >= max(2 * groups.subset_size(small), len(matcher.photos_read) / 3)
-        if not is_outvoted or evidence.disagree[pair] <= ABOVE_SYMMETRY * by_symmetry or misplaced & {small, large}:
-            continue
-        if not evidence.adjoins(groups.subset(small), groups.subset(large)):
-            misplaced |= groups.subset(small)
+        pair, group, other = (min(small, large), max(small, large)), groups.subset(small), groups.subset(large)
+        is_outvoted = len(other) >= max(2, len(matcher.photos_read) / 3, 0 if pair in tears else 2 * len(group))
+        is_telling = evidence.disagree[pair] > ABOVE_SYMMETRY * by_symmetry or (trusts_tears and pair in tears)
+        if is_outvoted and is_telling and misplaced.isdisjoint(pair):
+            misplaced |= set() if evidence.may_only_look_alike(group, other) else group
     return misplaced if len(misplaced) <= len(views) / 2 else set()

@@ -88,6 +88,7 @@ RIGHT = {
     "threefold": (orbit(20, 360), {"symmetry": 3}),
     "fourfold, from far apart": (orbit(7, 360), {"symmetry": 4}),
     "twelvefold": (level_ring(17), {"symmetry": 12}),
+    "twelvefold, with jumps": (orbit(45, 360)[[*range(8), *range(26, 34), *range(3, 11)]], {"symmetry": 12}),
     "plain": (POSES[:10], {"texture": 0 * FINE + 128}),
 }
 
