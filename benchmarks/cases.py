@@ -83,6 +83,14 @@ class StepCost:
 
 
 @dataclass(frozen=True)
+class CheckCost:
+    """What checking a right capture adds to the start of a run."""
+
+    scene: str
+    seconds: float = 3
+
+
+@dataclass(frozen=True)
 class Preconditioning:
     cameras: int
     seconds: float
@@ -255,6 +263,7 @@ Case = (
     Training
     | Refinement
     | StepCost
+    | CheckCost
     | Preconditioning
     | Planes
     | WebPage
@@ -364,6 +373,7 @@ CASES: dict[str, Case] = {
     "fern-bare-page": BareStart("fern", 2, beside="fern-mpi", method="mpi-fast"),
     "import": ImportCost(seconds=0.3),
     "scaling": Scaling("lego", copies=10, steps=400),
+    **{f"checks-{scene}": CheckCost(scene) for scene in ("fox", "1000-images", "12-megapixels")},
     "start": Start("lego", "tensorf-vm", 15),
     "start-camp": Start("lego", "tensorf-camp", 15),
     "start-mpi": Start("fern", "mpi-fast", None),

@@ -17,6 +17,7 @@ from benchmarks.cases import (
     REFERENCE_STEP_SECONDS,
     BareStart,
     Case,
+    CheckCost,
     Export,
     ImportCost,
     Opening,
@@ -76,6 +77,9 @@ class Bench:
                 return self._refinement(case, folder)
             case StepCost():
                 return self._step_cost(case, folder)
+            case CheckCost():
+                figures = probe(folder, "checks", "--data", self._scene(case.scene))[0]
+                return figures | {"seconds_target": self._budget(case.seconds)}
             case Preconditioning():
                 figures = probe(folder, "preconditioner", "--cameras", case.cameras)[0]
                 return figures | {"seconds_target": self._budget(case.seconds)}
