@@ -45,10 +45,14 @@ class _Evidence:
             elif self.errors[pair] > DISAGREES * self._usual_error:
                 self.disagree[pair] = found.count
 
+    @property
+    def usual_count(self) -> float:
+        return float(np.median(list(self.agree.values())))
+
     def is_strong(self, pair: Pair) -> bool:
         """Whether the pair disagrees, and has nearly as much in common as neighbours have."""
-        usual = float(np.median(list(self.agree.values())))
-        return self.disagree.get(pair, 0) >= max(MIN_CONTRADICTING_MATCHES, 0.4 * usual)
+        count = self.disagree.get(pair, 0)
+        return count >= MIN_CONTRADICTING_MATCHES and count >= 0.4 * self.usual_count
 
     def find_tears(self) -> list[Pair]:
         """The steps at which the poses of a path jump and its photos do not."""
@@ -94,7 +98,7 @@ class _Evidence:
         if self._gap(group, other) < max(AMONG, 2 * self._gap(other, other)):
             return False
         # A run that has strayed breaks with the photos before or after it, and agrees with no others.
-        breaks = any(second == first + 1 and (first in group) != (second in group) for first, second in self.disagree)
+        breaks = any(self.is_strong((v, v + 1)) and (v in group) != (v + 1 in group) for v in range(len(self._views)))
         return not breaks or any(not group.isdisjoint(pair) and not other.isdisjoint(pair) for pair in self.agree)
 
     def matches_by_symmetry(self, trusted: set[int]) -> int:
@@ -104,7 +108,9 @@ class _Evidence:
         for view in spread_evenly(read.tolist(), 2 * PROBES):
             pairs += self._matcher.lookalikes([view], read[self.neighbours.turns(view, read) > ALIKE_TURN].tolist(), 3)
         self.compare(pairs)
-        false = [pair for pair in self.disagree if self.errors[pair] > GROSS or self.neighbours.turns(*pair) > MAX_TURN]
+        false = [
+            pair for pair in self.disagree if self.errors[pair] > GROSS or self.neighbours.turns(*pair) > ALIKE_TURN
+        ]
         return max((self.disagree[pair] for pair in false if trusted.issuperset(pair)), default=0)
 
 
@@ -130,9 +136,15 @@ def find_misplaced(
         evidence.compare_between_groups(tears)
     evidence.compare_between_groups(tears)
 
-    groups = evidence.groups(tears)
+    misplaced = _outvoted(evidence, tears, min_turn, len(matcher.photos_read))
+    return misplaced if len(misplaced) <= len(views) / 2 else set()
+
+
+def _outvoted(evidence: _Evidence, tears: list[Pair], min_turn: float, num_read: int) -> set[int]:
+    """The views of each group that a larger one contradicts, where symmetry does not explain it."""
+    neighbours, groups = evidence.neighbours, evidence.groups(tears)
     conflicts = [
-        sorted(pair, key=groups.subset_size)
+        pair
         for pair in evidence.disagree
         if evidence.is_strong(pair) and not groups.connected(*pair) and neighbours.turns(*pair) >= min_turn
     ]
@@ -140,11 +152,17 @@ def find_misplaced(
     # Where symmetry never gives as many matches as a usual step has, it does not explain a tear.
     step_counts = [evidence.agree[step] for step in neighbours.steps if step in evidence.agree]
     trusts_tears = bool(step_counts) and by_symmetry < np.median(step_counts)
+
+    suspects: set[int] = set()
     misplaced: set[int] = set()
-    for small, large in sorted(conflicts, key=lambda pair: -groups.subset_size(pair[1])):
-        pair, group, other = (min(small, large), max(small, large)), groups.subset(small), groups.subset(large)
-        is_outvoted = len(other) >= max(2, len(matcher.photos_read) / 3, 0 if pair in tears else 2 * len(group))
-        is_telling = evidence.disagree[pair] > ABOVE_SYMMETRY * by_symmetry or (trusts_tears and pair in tears)
-        if is_outvoted and is_telling and misplaced.isdisjoint(pair):
-            misplaced |= set() if evidence.may_only_look_alike(group, other) else group
-    return misplaced if len(misplaced) <= len(views) / 2 else set()
+    for pair in sorted(conflicts, key=lambda pair: -max(map(groups.subset_size, pair))):
+        (group, other), count = sorted(map(groups.subset, pair), key=len), evidence.disagree[pair]
+        is_outvoted = len(other) >= max(2, num_read / 4, 0 if pair in tears else 2 * len(group))
+        is_telling = count > ABOVE_SYMMETRY * by_symmetry or (trusts_tears and pair in tears)
+        if is_outvoted and is_telling and suspects.isdisjoint(other):
+            suspects |= group
+            is_certain = pair not in tears and not by_symmetry and count > ABOVE_SYMMETRY * evidence.usual_count
+            if is_certain or not evidence.may_only_look_alike(group, other):
+                misplaced |= group
+    # With one fault proven and no sign of symmetry, the others lose the benefit of the doubt.
+    return suspects if misplaced and not by_symmetry else misplaced
