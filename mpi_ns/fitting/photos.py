@@ -57,7 +57,7 @@ def averaged(image: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 def load_photos(dataset: CaptureDataset, views: list[int], focal: float, device: torch.device) -> list[Photo]:
-    """Some views of a dataset, no finer than `focal` by much. A cut-out is blended on white."""
+    """Some views of a dataset, no finer than `focal` by much. A cut-out is blended on its backdrop's colour."""
 
     def load(view: int) -> Photo:
         data, camera = dataset.get_data(view, "uint8"), to_table(dataset.cameras[view : view + 1].to(device))
