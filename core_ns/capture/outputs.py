@@ -17,6 +17,7 @@ from core_ns.capture.split import assign_splits, select_split
 from core_ns.capture.views import MIN_VIEWS, MIRROR, Capture, View
 from core_ns.data.background import Background, find_background
 from core_ns.errors import UserError
+from core_ns.space.choose_layout import matched_subject
 from core_ns.space.frame import Frame, choose_frame
 from core_ns.space.upright import choose_turns
 
@@ -64,10 +65,14 @@ class PreparedCapture:
         positions = self.points.positions if self.points else None
         self.frame = stored_frame or choose_frame(rig, positions, _bounds(self.views), capture.is_upright)
         self.background: Background | None = None
+        self._matched_points: Array | None = None
         if stored_frame is None:
-            self.background = find_background(self.outputs("train"), is_cut_out)
+            self.background = find_background(training := self.outputs("train"), is_cut_out)
             if box := self.background.box:
                 self.frame, self.background = self.frame.around(box), replace(self.background, box=box.normalised())
+            elif matched := matched_subject(training):
+                box, points = matched
+                self.frame, self._matched_points = self.frame.around(box), (points - box.center) / box.reach
 
     def describe(self) -> list[str]:
         """What was read and what was left out, a line each."""
@@ -104,6 +109,8 @@ class PreparedCapture:
         if self.points:
             metadata["points3D_xyz"] = torch.from_numpy(self.frame.map_points(self.points.positions)).float()
             metadata["points3D_rgb"] = torch.from_numpy(self.points.colors)
+        if self._matched_points is not None:
+            metadata["points3D_matched"] = torch.from_numpy(self._matched_points)
         if any(view.picture for view in views):
             metadata["pictures"] = [view.picture for view in views]
             metadata["upright_turns"] = [self._turns[view.image] for view in views]

@@ -74,9 +74,20 @@ def known_content(outputs: DataparserOutputs, views: NDArray[np.intp]) -> tuple[
     points = outputs.metadata.get("points3D_xyz", torch.zeros(0, 3)).double().numpy()
     points = points[np.isfinite(points).all(axis=-1)]
     if len(points) < MIN_POINTS and bounds is None:
+        if "points3D_matched" in outputs.metadata and len(views) == len(outputs.cameras):
+            return outputs.metadata["points3D_matched"].numpy(), None
         cameras, reader = outputs.cameras[torch.from_numpy(views)], ViewReader(outputs)
         points = triangulate_points(cameras, lambda index, size: reader.photo(views[index], size, "L"))
     return points, bounds
+
+
+def matched_subject(outputs: DataparserOutputs) -> tuple[Box, Array] | None:
+    """The subject's box and points [P, 3] from the photos, where neither the capture nor its cameras' aim places it."""
+    rig, metadata = Rig.from_cameras(outputs.cameras), outputs.metadata
+    if len(metadata.get("points3D_xyz", ())) >= MIN_POINTS or "depth_bounds" in metadata or rig.focus() is not None:
+        return None
+    points = known_content(outputs, np.arange(len(rig)))[0]
+    return (box_around_subject(rig, points), points) if len(points) >= MIN_POINTS else None
 
 
 def _box_layout(kind: Literal["box", "contract"], box: Box, scale: float, near: float) -> SceneLayout:

@@ -1,3 +1,4 @@
+import json
 from functools import partial
 
 import numpy as np
@@ -9,11 +10,12 @@ from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataPars
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from core_ns.cameras.lens import Lens, make_cameras
+from core_ns.cameras.lens import Lens, make_cameras, parse_lens
 from core_ns.capture.triangulate import triangulate_points
 from core_ns.data.background import find_background
 from core_ns.data.reader import ViewReader
 from core_ns.demo.generate import look_at
+from core_ns.demo.photos import Photographer
 from core_ns.demo.scene import DemoScene
 from core_ns.space.choose_layout import choose_layout
 from tests.core_ns.captures import assert_same, change_image, convert_to_llff, parse, refused, tiny
@@ -123,6 +125,20 @@ def test_forward_extent_by_hand(tmp_path):
     assert layout.extent.tolist() == pytest.approx([1.05 * (16 / 28 + 0.5 / 4), 1.05 * 12 / 28, 1 / 4 / 2], 1e-5)
     corner = torch.tensor([[8 * layout.extent[0], 8, 8 * layout.extent[1]]])
     assert_same(apply(layout.to_canonical, corner), torch.tensor([[2.0, 2, 2]]))
+
+
+def test_cameras_that_look_at_no_one_place_are_framed_by_their_photos(tmp_path):
+    keys = {"w": 160, "h": 120, "fl_x": 160}
+    photographer, frames = Photographer(DemoScene("forward"), parse_lens(keys, (160, 120))), []
+    for number, shift in enumerate(np.linspace(-0.25, 0.25, 5)):
+        pose = look_at(np.array([shift, -4, 0.5]), np.array([shift, 0, 0]))
+        Image.fromarray(photographer.photo(pose)[..., :3]).save(tmp_path / f"{number}.png")
+        frames.append({"file_path": f"{number}.png", "transform_matrix": pose.tolist()})
+    (tmp_path / "transforms.json").write_text(json.dumps(keys | {"frames": frames}))
+    outputs = parse(tmp_path, train_on_all=True)
+    planet = outputs.dataparser_scale * apply(outputs.dataparser_transform, torch.tensor([[0, 0, 0.3]]))
+    assert planet.abs().max() < 1
+    assert canonical(choose_layout(outputs), outputs, torch.tensor([[0, -0.43, 0.3]]))[0, 2] >= 1
 
 
 def test_triangulated_points_lie_on_the_surface(facing):
