@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+from nerfstudio.scripts.exporter import ExportCameraPoses
 from PIL import ExifTags, Image
 
 from benchmarks.browser import browser_page
@@ -13,6 +14,7 @@ from core_ns.viewing.metrics import psnr
 from mpi_ns.commands import export as export_run
 from tests.commands.browser import needs_chromium
 from tests.commands.processes import started
+from tests.core_ns.captures import parse
 from tests.runs import train
 
 
@@ -82,7 +84,17 @@ def test_photos_stored_on_their_side_give_an_upright_page(facing_capture, tmp_pa
         Image.open(path).save(path, exif=exif)
     run = train("mpi-fast", tmp_path / "outputs", "--data", capture, "--max-num-iterations", 12)
     export_run(run / "config.yml", tmp_path)
-    height, width = described(tmp_path)["view"]["size"]
+    view = described(tmp_path)["view"]
+    assert view["size"][0] < view["size"][1] and view["quarter_turns"] == 0
+
+    ExportCameraPoses(run / "config.yml", tmp_path / "cameras").main()
+    listed = torch.tensor(
+        [frame["transform"] for frame in json.loads((tmp_path / "cameras/transforms_train.json").read_text())]
+    )
+    torch.testing.assert_close(listed, parse(capture).cameras.camera_to_worlds)
+
+    export_run(run / "config.yml", tmp_path, quarter_turns=1)
+    height, width = view["size"]
     with browser_page(tmp_path.as_uri(), viewport={"width": width, "height": height}) as page:
         page.goto((tmp_path / "index.html").as_uri())
         middle = shown_position(page)
