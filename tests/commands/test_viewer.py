@@ -109,6 +109,7 @@ def test_ns_viewer_opens_on_loopback_and_gives_commands_that_run(trained, captur
             press(page, "Add Keyframe")
             type_into(page, "Render name", "my 'path'")
             page.get_by_label("Loop").click()
+            page.get_by_label("Show spline").click()  # it runs through the eye
             render = generated_command(page)
 
             press(page, "Export", "tab")
