@@ -48,7 +48,7 @@ class CampOptimizerConfig(CameraOptimizerConfig):
     distortion: bool | None = None
     """Also refine the radial distortion k1 and k2. By default for photos."""
     share_lens: Sharing = "same"
-    """Images that start with the same intrinsics share a lens, or each has its own, or all of one size share one."""
+    """Which images share a lens: those that start with the same one, none, or all of one size."""
     preconditioner: Preconditioning = "full"
     """Whether to untangle and rescale the parameters by their effect on the image, only rescale them, or neither."""
     damping: float = within(0.01, 0, 100)

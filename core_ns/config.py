@@ -43,11 +43,11 @@ class FastTrainerConfig(TrainerConfig):
     viewer: ViewerConfig = field(
         default_factory=lambda: ViewerConfig(websocket_host="127.0.0.1", max_num_display_images=128)
     )
-    """The viewer has no login, so only this machine can reach it. Each photo that it shows costs time and memory."""
+    """The viewer has no login, so by default only this machine can reach it."""
     vis: Literal[
         "viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet", "viewer_legacy"
     ] = "viewer"
-    """Which visualizer to use."""
+    """Where to watch the run: in the viewer, in logs with a curve of held-out PSNR, or in both."""
     steps_per_save: int = 0
     """Also save after every so many steps; 0 saves by the clock alone."""
     seconds_per_save: float = 60.0

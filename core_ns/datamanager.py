@@ -46,9 +46,9 @@ class FastDataManagerConfig(VanillaDataManagerConfig):
     downscale_factor: float | None = None
     """Divides each side of each image. By default, the smallest whole number that leaves 2.5 megapixels or less."""
     scene_space: Literal["auto", "box", "contract", "forward"] = "auto"
-    """A bounded box, an unbounded scene contracted around its subject, or a forward-facing frustum."""
+    """box suits an object, contract an unbounded scene, and forward photos that face one way. auto chooses."""
     scene_scale: float = 1.0
-    """Enlarges the box, subject or frustum that was found."""
+    """Enlarges the region that the model covers in detail. Raise it if the subject is cut off."""
     train_num_rays_per_batch: int = within(1024, 1, 2**24)
     """Rays in the first batch. The method adapts the number from there."""
     images_on_gpu: bool = False

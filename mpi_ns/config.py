@@ -32,27 +32,27 @@ class MPIModelConfig(ModelConfig):
     nearby_views: int | None = within(None, 2, math.inf)
     """Use only so many views, those closest to the reference."""
     planes: int | None = within(None, 2, MOST_PLANES)
-    """Planes, evenly spaced in disparity from the nearest content to infinity."""
+    """How many planes, from the nearest content to infinity. By default as many as the parallax needs."""
     megatexels: float = within(222.0, 0.01, 2000)
     """The most texels of all planes together, in millions. It bounds the memory of the fit and of the web page."""
     colour_groups: int = within(18, 1, MOST_PLANES)
     """Neighbouring planes share their fitted base colour in so many groups."""
     smoothing: float = within(1.0, 0, math.inf)
-    """Scales the total variation of the fitted alpha and colour."""
+    """More makes the fitted alpha and colour smoother. It scales their total variation penalty."""
     basis: Literal["fourier", "sh", "none"] = "fourier"
     """The functions of the view direction: Fourier features, spherical harmonics, or none for a diffuse image."""
     basis_functions: int = within(8, 1, MOST_LAYERS)
-    """Each has a coefficient for red, green and blue."""
+    """How many functions of the view direction. More follow reflections better, and enlarge the export."""
     basis_groups: int = within(8, 1, MOST_PLANES)
-    """Neighbouring planes share their coefficients in so many groups."""
+    """Neighbouring planes share their view-dependent colour in so many groups."""
     basis_stride: int = within(4, 1, 64)
-    """Pixels from one set of coefficients to the next."""
+    """The view-dependent colour is stored for every so many pixels."""
     basis_steps: int = within(6, 1, math.inf)
-    """The last steps of the run fit the coefficients. With a depth map, every step does."""
+    """So many last steps of the run fit the view-dependent colour. With a depth map, every step does."""
     ridge: float = within(0.5, 1e-6, math.inf)
-    """The pull of the coefficients toward zero, in views' worth of evidence."""
+    """The pull of the view-dependent colour toward zero, in views' worth of evidence."""
     lpips: bool = False
-    """Also report LPIPS-VGG. Its weights are downloaded on first use."""
+    """Also report the perceptual score LPIPS-VGG. Its weights are downloaded on first use."""
     eval_num_rays_per_chunk: int = within(2**18, 1, 2**24)
     """Rays rendered at once."""
 

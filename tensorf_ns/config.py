@@ -43,15 +43,15 @@ class TensoRFModelConfig(ModelConfig):
 
     _target: Target = Deferred("tensorf_ns.model:TensoRFModel")
     decomposition: Literal["vm", "cp"] = "vm"
-    """Vectors times matrices, or vectors alone."""
+    """How the grids are factored: into planes and lines (vm), or into lines alone (cp), a far smaller model."""
     density_rank: int = within(16, 1, 1024)
-    """Density components. VM has this many for each of its three planes."""
+    """Components that hold the shape, for each of the three planes in VM. More cost time and memory."""
     appearance_rank: int = within(48, 1, 1024)
-    """Appearance components. VM has this many for each of its three planes."""
+    """Components that hold the colour, for each of the three planes in VM. More cost time and memory."""
     resolution: int | None = within(None, 2, 4096)
-    """The final grid's planes are as large as a cube's of this side, unless the images are too coarse to fill them."""
+    """Voxels along a side of the final grid, were it a cube. By default it suits the capture and its image size."""
     start_resolution: int = within(64, 2, 4096)
-    """The same for the first grid."""
+    """Voxels along a side of the first grid, which grows to the final one during the run."""
     grow_at: tuple[float, ...] = within((0.02, 0.06, 0.11, 0.17, 0.25), 0, 1)
     """Fractions of the run at which the grid grows, by equal ratios."""
     shrink: bool = True
@@ -59,35 +59,35 @@ class TensoRFModelConfig(ModelConfig):
     head: Literal["mlp", "sh"] = "mlp"
     """What turns appearance features into colour: a small network, or spherical harmonics."""
     features: int = within(32, 1, 1024)
-    """Outputs of the appearance matrix, for the MLP head. The harmonics always take 27."""
+    """Numbers that describe each point to the colour network. With spherical harmonics there are always 27."""
     hidden_width: int = within(64, 1, 1024)
-    """Width of the MLP's two hidden layers."""
+    """Neurons in each of the colour network's two hidden layers."""
     feature_octaves: int = within(0, 0, 4)
-    """Frequencies at which the MLP sees sines and cosines of the features."""
+    """Frequencies at which the colour network also sees sines and cosines of the features. More are slower."""
     view_octaves: int | None = within(None, 0, 10)
-    """The same for the view direction. By default it rises with the number of training views, from 0 to 4."""
+    """How sharply colour can change with the view direction. By default 0 to 4, more with more training views."""
     sampler: Literal["fused", "pdf", "volumetric"] = "fused"
-    """Our march, nerfstudio's uniform plus PDF samplers, or its VolumetricSampler (CUDA with nerfacc built)."""
+    """What places samples along a ray. fused is fastest; pdf and volumetric (CUDA with nerfacc) are nerfstudio's."""
     step_size: float | None = within(None, 0.1, 4)
-    """Distance between samples, in voxels."""
+    """Distance between samples, in voxels. Less is finer and slower. By default it suits the capture."""
     shading_weight: float = within(0.1, 1e-6, 1)
-    """In training, samples lighter than this get a colour only by chance."""
+    """In training, samples that give less than this share of a pixel get a colour only by chance, for speed."""
     l1_weight: float = within(0.0, 0, math.inf)
-    """Weight of the mean magnitude of the density factors."""
+    """Weight of the L1 penalty, which pulls the density toward zero."""
     density_tv_weight: float | None = within(None, 0, math.inf)
-    """Weight of the density factors' total variation."""
+    """Weight of the total variation penalty that smooths the shape. By default it suits the capture."""
     appearance_tv_weight: float | None = within(None, 0, math.inf)
-    """Weight of the appearance factors' total variation."""
+    """Weight of the total variation penalty that smooths the colour. By default it suits the capture."""
     spread_weight: float | None = within(None, 0, math.inf)
-    """Weight of the distortion loss, which keeps haze and floaters down."""
+    """Weight of the distortion loss, which keeps haze and floaters down. By default it suits the capture."""
     near_weight: float = within(0.01, 0, math.inf)
     """Weight of the penalty on matter close to the cameras of an unbounded scene."""
     exposure: bool | None = None
-    """Fit a colour gain for each training image. Held-out and free views use the mean."""
+    """Fit a colour gain for each training image, for photos whose exposure varies. By default not for cut-outs."""
     momentum: float | None = within(None, 0, 0.999)
-    """The first beta of the factors' Adam. A texel is touched so seldom that much momentum would be stale."""
+    """Adam's momentum (beta 1) for the grids. By default it suits the capture."""
     lpips: bool = False
-    """Also report LPIPS-VGG. Its weights are downloaded on first use."""
+    """Also report the perceptual score LPIPS-VGG. Its weights are downloaded on first use."""
     eval_num_rays_per_chunk: int | None = within(None, 1, 2**24)  # type: ignore[assignment]
     """Rays rendered at once. By default 16,384 on a CPU, and on a GPU as many as its memory allows."""
 

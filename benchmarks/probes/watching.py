@@ -20,7 +20,7 @@ _WINDOW = {"width": 960, "height": 540}
 _BUSY_FRAME_MS, _RESTING_FRAME_MS = 100, 5000
 """Between the page's own frames. They are drawn in software here, on the trainer's cores, where a user has a GPU."""
 _DRAGS, _DRAG_PIXELS, _REST_MS = 7, 120, 3000
-_GROWN = 0.3
+_GROWN = 0.26
 """The part of a run after which the grid has its full size."""
 
 _RECORDER = """
@@ -112,7 +112,7 @@ def main(data: Path, steps: int, output: Path) -> None:
     with _recording_page() as page:
         watched = _time_run(data, steps, runs, page)
     with _recording_page() as page:
-        drags = _time_drags(data, steps, runs, page)
+        drags = _time_drags(data, 2 * steps, runs, page)  # or it might end before the last
     figures = {
         "first_picture_seconds": watched["picture"],
         "move_seconds": statistics.median(drags),
