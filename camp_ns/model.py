@@ -61,9 +61,13 @@ class CampModel(Model):
     @torch.no_grad()
     def fitted(self, camera: Cameras, batch: dict[str, Any]) -> Cameras:
         """A dataset's camera [1], fitted to its photo against the frozen field."""
+        start = to_table(self.camera_optimizer.refined(camera))
+        return to_cameras(self.camera_fit(start, batch).solve(start))
+
+    def camera_fit(self, camera: CameraTable, batch: dict[str, Any]) -> CameraFit:
+        """The problem of fitting one camera to the `image` and any `mask` in `batch`."""
         optimizer, photo = self.camera_optimizer, batch["image"].to(self.device)
-        start = to_table(optimizer.refined(camera))
-        depth = pivot_depths(start, self.scene_box.aabb)
+        depth = pivot_depths(camera, self.scene_box.aabb)
 
         def render(tried: CameraTable, places: Tensor) -> tuple[Tensor, Tensor]:
             outputs, bundle = self.render_pixels(tried, places)
@@ -72,5 +76,4 @@ class CampModel(Model):
             return outputs["rgb"], bundle.origins + distances * bundle.directions
 
         mask = batch["mask"].to(photo) if "mask" in batch else torch.ones_like(photo[..., :1])
-        fit = CameraFit(render, photo, mask, optimizer.kind, depth, optimizer.free_residuals(start)[0])
-        return to_cameras(fit.solve(start))
+        return CameraFit(render, photo, mask, optimizer.kind, depth, optimizer.free_residuals(camera)[0])

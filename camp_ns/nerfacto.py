@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes
 from nerfstudio.models.nerfacto import NerfactoModel
 from nerfstudio.utils.rich_utils import CONSOLE
 from torch import Tensor
@@ -37,6 +38,13 @@ class NerfactoCampModel(CampModel, NerfactoModel):
             super().populate_modules()
         if backdrop := (self.kwargs.get("metadata") or {}).get("backdrop"):
             self.renderer_rgb.background_color = torch.tensor(backdrop) / 255
+
+    def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
+        # tiny-cuda-nn's modules compute in half precision with autocast off too. A sample's gradient is rounded to
+        # that before their own scaling, and most would become zero. Stock nerfacto's scaler comes with its autocast.
+        if any(getattr(module, "dtype", None) == torch.half for module in self.modules()):
+            cast(Any, attributes.trainer).grad_scaler = torch.amp.GradScaler(self.device.type)
+        return super().get_training_callbacks(attributes)
 
     def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:  # type: ignore[override]
         """A picture must not count as an update of the proposals, or a rank with a viewer would fall out of step."""

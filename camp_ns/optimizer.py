@@ -21,7 +21,7 @@ from camp_ns.geometry.parameterisations import (
     SIZE,
     corrected,
     pose_deltas,
-    turning_residuals,
+    pose_residuals,
 )
 from camp_ns.geometry.preconditioner import pixel_covariances, preconditioners
 from camp_ns.ops.correct import corrected_rows
@@ -89,11 +89,15 @@ class CampOptimizer(CameraOptimizer):
             self.recipe = replace(self.recipe, lead_in=FAR_OUT_LEAD_IN)
 
     @torch.no_grad()
-    def turn(self, turns: Tensor) -> None:
-        """Starts a new run's cameras turned on the spot, by rotation vectors [N, 3] in their own frames."""
-        residuals = turning_residuals(self.kind, turns.to(self.device))[..., None]
-        poses = torch.linalg.pinv(self.preconditioners[:, :POSE_SIZE, :POSE_SIZE]) @ residuals
-        self.latents[:, :POSE_SIZE] = poses[..., 0]
+    def place(self, views: Tensor, poses: Tensor) -> None:
+        """Gives the training cameras `views` [M] the `poses` [M, 3, 4]. Their lenses stay as they are."""
+        views, poses = views.to(self.device), poses.to(self.device)
+        start = self._start[views]
+        deltas = start.rotations.mT @ (poses - nn.functional.pad(start.positions[..., None], (3, 0)))
+        now = self._residuals()[views]
+        changes = pose_residuals(self.kind, deltas, now[:, FOCAL], self.pivot_depths[views]) - now[:, :POSE_SIZE]
+        inverses = torch.linalg.pinv(self.preconditioners[views, :POSE_SIZE, :POSE_SIZE])
+        self.latents[views, :POSE_SIZE] += (inverses @ changes[..., None])[..., 0]
 
     def free_residuals(self, cameras: CameraTable) -> Tensor:
         """A mask [N, 11] of the residuals that may change. A panorama has no lens to refine."""

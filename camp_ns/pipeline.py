@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes, TrainingCallbackLocation
 
-from camp_ns.geometry.silhouettes import aiming_turns, hull_coverage, silhouette
+from camp_ns.geometry.silhouettes import aimed_poses, hull_coverage, silhouette
 from camp_ns.model import CampModel
+from camp_ns.relocation import relocated_poses
 from core_ns.cameras.rays import to_cameras, to_table
 from core_ns.cameras.table import CameraTable
 from core_ns.datamanager import FastDataManager
@@ -23,6 +25,8 @@ from core_ns.viewing.next_commands import ExportCommand
 _SCORES = ("psnr", "ssim", "lpips")
 _LEAST_COVERAGE = 0.9
 """Cameras are far out if the visual hull covers less of the silhouettes than this."""
+_RELOCATIONS, _LEAST_SETTLING_STEPS = (1, 2), 200
+"""Stuck cameras are looked for after so many times the lead-in, unless the field has had too few steps to tell."""
 
 
 class CampPipeline(FastPipeline):
@@ -50,21 +54,31 @@ class CampPipeline(FastPipeline):
         """Finds out whether the cameras are far out, and if so aims them at the subject."""
         optimizer, dataset = self.model.camera_optimizer, self.datamanager.train_dataset
         silhouettes = torch.stack([silhouette(dataset.get_numpy_image(index)) for index in range(len(dataset))])
-
-        def cameras() -> CameraTable:
-            return to_table(optimizer.training_cameras().to("cpu"))
-
-        def coverage() -> float:
-            return ranks.agreed(lambda: hull_coverage(cameras(), silhouettes))
-
-        if (as_given := coverage()) >= _LEAST_COVERAGE:
+        given = to_table(optimizer.training_cameras().to("cpu"))
+        if (coverage := ranks.agreed(lambda: hull_coverage(given, silhouettes))) >= _LEAST_COVERAGE:
             return
-        say(f"The cameras are far out: they agree on only {as_given:.0%} of the subject's silhouette.")
+        say(f"The cameras are far out: they agree on only {coverage:.0%} of the subject's silhouette.")
         optimizer.expect_large_errors()
-        turns = aiming_turns(cameras(), silhouettes)
-        optimizer.turn(turns)
-        if coverage() < as_given:  # centroids mislead where the pictures crop the subject
-            optimizer.turn(torch.zeros_like(turns))
+        aimed = replace(given, poses=aimed_poses(given, silhouettes))
+        # Centroids mislead where the pictures crop the subject.
+        if ranks.agreed(lambda: hull_coverage(aimed, silhouettes)) > coverage:
+            optimizer.place(torch.arange(len(aimed)), aimed.poses)
+
+    def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
+        callbacks = super().get_training_callbacks(attributes)
+        lead_in_steps = self.model.camera_optimizer.recipe.lead_in * cast(Any, attributes.trainer).plan.first_steps
+        steps = tuple(step for times in _RELOCATIONS if (step := int(times * lead_in_steps)) >= _LEAST_SETTLING_STEPS)
+        before = [TrainingCallbackLocation.BEFORE_TRAIN_ITERATION]
+        return [TrainingCallback(before, lambda step: self._relocate(), iters=steps), *callbacks]
+
+    def _relocate(self) -> None:
+        self.model.eval()
+        try:
+            poses = ranks.agreed(lambda: relocated_poses(self.model, self.datamanager.train_dataset))
+        finally:
+            self.model.train()
+        if poses:
+            self.model.camera_optimizer.place(torch.tensor(list(poses)), torch.stack(list(poses.values())))
 
     def resolved_settings(self) -> dict[str, Any]:
         recipe = vars(self.model.camera_optimizer.recipe)

@@ -7,11 +7,16 @@ from camp_ns.geometry.parameterisations import SIZE, Parameterisation, corrected
 from core_ns.cameras.projection import project
 from core_ns.cameras.table import CameraTable
 
+_NUDGE = 1e-8
+
 
 def pixel_jacobians(kind: Parameterisation, cameras: CameraTable, pivot_depths: Tensor, points: Tensor) -> Tensor:
-    """The Jacobians [N, M, 2, 11] of the pixels of fixed `points` [N, M, 3] in the residuals, or 0 where not finite."""
+    """The Jacobians [N, M, 2, 11] of the pixels of fixed `points` [N, M, 3] in the residuals, or 0 where not finite.
 
-    def pixels(residuals: Tensor) -> Tensor:
-        return project(corrected(kind, cameras, residuals.expand(len(cameras), SIZE), pivot_depths), points)
-
-    return torch.func.jacfwd(pixels)(points.new_zeros(SIZE)).nan_to_num(0.0, 0.0, 0.0)
+    Differences in float64 are as exact as float32 can hold, and several times as fast as forward-mode autograd.
+    """
+    rows = torch.arange(len(cameras), device=points.device).repeat(1 + SIZE)
+    nudges = _NUDGE * torch.eye(1 + SIZE, SIZE, dtype=torch.float64, device=points.device)
+    nudged = corrected(kind, cameras.double()[rows], nudges.repeat_interleave(len(cameras), 0), pivot_depths[rows])
+    pixels = project(nudged, points.double()[rows]).unflatten(0, (1 + SIZE, len(cameras)))
+    return ((pixels[:SIZE] - pixels[SIZE]).to(points) / _NUDGE).movedim(0, -1).nan_to_num(0.0, 0.0, 0.0)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
 from core_ns.cameras.table import CameraTable
 
@@ -45,12 +45,19 @@ def pose_deltas(kind: Parameterisation, residuals: Tensor, pivot_depths: Tensor)
     return torch.cat([rotations, positions * pivot_depths[:, None, None]], 2)
 
 
-def turning_residuals(kind: Parameterisation, turns: Tensor) -> Tensor:
-    """The pose residuals [N, 6] that turn each camera on the spot by its rotation vector in `turns` [N, 3]."""
-    if kind != "focal-pose":
-        return pad(turns, (0, 3))
-    backward = torch.linalg.matrix_exp(cross_matrices(turns))[:, 2]
-    return torch.cat([turns, -backward[:, :2] / backward[:, 2:], backward[:, 2:].log()], 1)
+def pose_residuals(kind: Parameterisation, deltas: Tensor, zooms: Tensor, pivot_depths: Tensor) -> Tensor:
+    """The residuals [N, 6] whose `pose_deltas` are `deltas` [N, 3, 4], beside the focal residuals `zooms` [N, 1]."""
+    rotations, positions = deltas[..., :3], deltas[..., 3] / pivot_depths[:, None]
+    axes = (rotations - rotations.mT)[:, [2, 0, 1], [1, 2, 0]]
+    angles = torch.atan2(axes.norm(dim=1), rotations.diagonal(0, 1, 2).sum(1) - 1)
+    turns, identity = normalize(axes, dim=1) * angles[:, None], torch.eye(3).to(deltas)
+    if kind == "focal-pose":
+        pivots = -((positions + identity[2])[:, None] @ rotations)[:, 0]
+        depths = (-pivots[:, 2:]).clamp(min=1e-3)
+        return torch.cat([turns, zooms.exp() * pivots[:, :2] / depths, depths.log()], 1)
+    twists = (torch.cat([turns, shift.expand_as(turns)], 1) for shift in identity)
+    columns = [pose_deltas(kind, twist, torch.ones_like(pivot_depths))[..., 3] for twist in twists]
+    return torch.cat([turns, torch.linalg.solve(torch.stack(columns, 2), positions)], 1)
 
 
 def corrected(kind: Parameterisation, cameras: CameraTable, residuals: Tensor, pivot_depths: Tensor) -> CameraTable:

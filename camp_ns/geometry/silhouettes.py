@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
+from camp_ns.geometry.parameterisations import cross_matrices
 from core_ns.cameras.rays import cast_rays, to_cameras
 from core_ns.cameras.rig import some_views
 from core_ns.cameras.table import CameraTable
@@ -30,8 +31,8 @@ def hull_coverage(cameras: CameraTable, silhouettes: Tensor) -> float:
     return 1.0 if hull is None else hull.explained
 
 
-def aiming_turns(cameras: CameraTable, silhouettes: Tensor) -> Tensor:
-    """Rotation vectors [N, 3], each in its camera's frame, after which the silhouettes' centroids show one point."""
+def aimed_poses(cameras: CameraTable, silhouettes: Tensor) -> Tensor:
+    """The poses [N, 3, 4] of the cameras, each turned on the spot so that the silhouettes' centroids show one point."""
     cells = torch.cartesian_prod(torch.arange(_CELLS), torch.arange(_CELLS)) + 0.5
     places = _CELLS * normalize(silhouettes.flatten(1), p=1, dim=1) @ cells  # in cells of cells
     pixels = torch.cat([torch.arange(len(cameras))[:, None], places.long()], 1)
@@ -42,4 +43,4 @@ def aiming_turns(cameras: CameraTable, silhouettes: Tensor) -> Tensor:
     wanted = normalize(subject - cameras.positions, dim=1)
     axes = torch.linalg.cross(centroids, wanted)
     turns = normalize(axes, dim=1) * axes.norm(dim=1, keepdim=True).clamp(max=1).asin()
-    return (turns[:, None] @ cameras.rotations)[:, 0]
+    return torch.cat([torch.linalg.matrix_exp(cross_matrices(turns)) @ cameras.rotations, cameras.poses[..., 3:]], 2)

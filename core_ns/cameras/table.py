@@ -34,6 +34,12 @@ class CameraTable:
         """The cameras of a slice, of indices [M] or of a mask [N]."""
         return CameraTable(**{name: field[rows] for name, field in vars(self).items()})
 
+    def double(self) -> CameraTable:
+        """The same cameras in float64."""
+        return replace(
+            self, **{name: field.double() for name, field in vars(self).items() if field.is_floating_point()}
+        )
+
     @property
     def rotations(self) -> Tensor:
         """[N, 3, 3]: the columns are each camera's right, up and backward in the world."""

@@ -102,6 +102,15 @@ def test_a_drift_of_the_whole_frame_is_undone_and_a_far_move_of_one_camera_is_no
     torch.testing.assert_close(optimizer.latents[0, :6], torch.full((6,), 0.1), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_camera_can_be_placed_far_from_where_it_was_given(kind):
+    optimizer, views = shake(optimizer_for(rig(), parameterisation=kind), 0.05), torch.tensor([4, 0])
+    latents, poses = optimizer.latents.detach().clone(), optimizer.training_cameras().camera_to_worlds
+    optimizer.latents.data[views, :6] = 0
+    optimizer.place(views, poses[views])
+    torch.testing.assert_close(optimizer.latents.data, latents, atol=1e-4, rtol=0)
+
+
 def test_steps_stay_small_until_corrections_prove_large():
     def step_length(correction):
         optimizer = shake(optimizer_for(rig(12), share_lens="each", anchoring=0), correction)
@@ -125,7 +134,7 @@ def test_the_cameras_of_photos_wait_for_the_haze_to_clear(hold, progress, is_hel
 
 @pytest.mark.parametrize(("progress", "rate"), [(0, 1), (0.19, 1), (0.6, 0.1), (1, 0.01)])
 def test_a_lead_in_moves_poses_alone_at_the_full_rate_which_then_falls_all_the_way(progress, rate):
-    optimizer = optimizer_for(rig(12), lead_in=0.2)
+    optimizer = optimizer_for(rig(12), lead_in=0.2, hold=0)
     optimizer.before_step(progress)
     assert optimizer.rate(0.01**progress, 1) == pytest.approx(rate)
     shake(optimizer).after_step(1e-3)

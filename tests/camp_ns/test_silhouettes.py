@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from camp_ns.geometry.parameterisations import cross_matrices
-from camp_ns.geometry.silhouettes import aiming_turns, hull_coverage, silhouette
-from core_ns.cameras.rays import frame_rays, to_cameras, to_table
-from tests.camp_ns.rigs import KINDS, MODELS, optimizer_for, rig
+from camp_ns.geometry.silhouettes import aimed_poses, hull_coverage, silhouette
+from core_ns.cameras.rays import frame_rays, to_table
+from tests.camp_ns.rigs import MODELS, rig
 
 
 def silhouettes_of(cameras, radius=0.6):
@@ -37,15 +37,12 @@ def test_true_cameras_cover_the_silhouettes_even_beside_a_stray(model, radius):
     assert hull_coverage(turned(to_table(cameras), turns), silhouettes_of(cameras, radius)) > 0.99 - 1 / 24
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_cameras_that_look_past_the_subject_are_found_out_and_aimed_at_it(kind):
+def test_cameras_that_look_past_the_subject_are_found_out_and_aimed_at_it():
     silhouettes = silhouettes_of(rig(30))
     silhouettes[7] = 0
     wrong = turned(to_table(rig(30)), random_turns(30, 0.1))
     assert hull_coverage(wrong, silhouettes) < 0.5
 
-    optimizer, turns = optimizer_for(to_cameras(wrong), True, parameterisation=kind), aiming_turns(wrong, silhouettes)
-    optimizer.turn(turns)
-    aimed = to_table(optimizer.training_cameras())
-    torch.testing.assert_close(aimed.poses, turned(wrong, turns).poses, atol=1e-4, rtol=0)
-    assert hull_coverage(aimed, silhouettes) > 0.95 and not turns[7].any()
+    aimed = replace(wrong, poses=aimed_poses(wrong, silhouettes))
+    assert hull_coverage(aimed, silhouettes) > 0.95
+    torch.testing.assert_close((aimed.poses[7], aimed.positions), (wrong.poses[7], wrong.positions))

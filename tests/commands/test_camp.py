@@ -13,9 +13,12 @@ from nerfstudio.data.datasets.base_dataset import InputDataset
 from nerfstudio.scripts.render import DatasetRender
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from benchmarks.camera_noise import BARF_NOISE, Noise, camera_errors, write_noisy_capture
 from camp_ns.commands import cameras as export_cameras
+from camp_ns.nerfacto import NerfactoCampModel
+from camp_ns.relocation import relocated_poses
 from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
@@ -29,6 +32,10 @@ from tests.core_ns.captures import editing
 from tests.runs import at_step, evaluate, model_tensors, run_folder, train
 
 BAD_VIEW = 5
+SMALL_NERFACTO = (
+    *("--pipeline.model.log2-hashmap-size", 10, "--pipeline.model.num-nerf-samples-per-ray", 4),
+    *("--pipeline.datamanager.train-num-rays-per-batch", 64, "--max-num-iterations", 4),
+)
 
 
 @pytest.fixture(scope="module")
@@ -120,6 +127,21 @@ def test_a_held_out_camera_is_fitted_from_far_out(run):
     assert score(pipeline.model.fitted(camera, batch)) > best - 0.3
 
 
+def test_a_training_camera_that_is_stuck_far_from_its_pose_is_relocated(run):
+    pipeline = open_run(run / "config.yml")
+    optimizer, view = pipeline.model.camera_optimizer, 2
+    right = optimizer.training_cameras().camera_to_worlds[view]
+    optimizer.latents.data[view, :3] += torch.tensor([0.04, -0.04, 0.04])
+    wrong = optimizer.training_cameras().camera_to_worlds[view]
+    poses = relocated_poses(pipeline.model, pipeline.datamanager.train_dataset)
+
+    def degrees(pose):
+        return np.degrees(Rotation.from_matrix(right[:, :3].T @ pose[:, :3]).magnitude())
+
+    assert degrees(wrong) > 18 and degrees(poses[view]) < 2
+    assert poses.keys() <= {view, BAD_VIEW}
+
+
 def test_training_views_are_rendered_from_their_refined_cameras(run, tmp_path):
     names = ["rgb", "gt-rgb"]
     DatasetRender(run / "config.yml", tmp_path, "png", split="train", rendered_output_names=names).main()
@@ -204,9 +226,7 @@ def test_a_reduced_fisheye_capture_with_one_mask_is_exported_whole_for_stock_met
 def test_nerfacto_camp_trains_offline_moves_its_cameras_and_fits_held_out_ones(tmp_path, monkeypatch):
     monkeypatch.setattr("torchmetrics.image.lpip._NoTrainLpips", None)  # what would download the weights
     capture = write_demo_capture(tmp_path / "capture", "forward", num_views=8, size=(16, 12))
-    small = ("--pipeline.model.log2-hashmap-size", 10, "--pipeline.model.num-nerf-samples-per-ray", 4)
-    brief = ("--pipeline.datamanager.train-num-rays-per-batch", 64, "--max-num-iterations", 4)
-    run = train("nerfacto-camp", tmp_path / "outputs", "--data", capture, *small, *brief)
+    run = train("nerfacto-camp", tmp_path / "outputs", "--data", capture, *SMALL_NERFACTO)
     assert not [name for name in model_tensors(run) if "lpips" in name]
     assert 0 < model_tensors(run)["_model.camera_optimizer.latents"].abs().max() < 2e-4  # far below Adam's own step
     assert {"psnr", "psnr_refined"} <= evaluate(run).keys()
@@ -221,3 +241,33 @@ def test_nerfacto_camp_trains_offline_moves_its_cameras_and_fits_held_out_ones(t
         return (model.get_outputs_for_camera(camera)["rgb"] - photo).square().mean()
 
     assert error(model.fitted(camera, {"image": photo})) < error(camera) / 4
+
+
+class HalfPrecision(torch.nn.Module):
+    """Rounds a network's outputs and their gradients, as a module of tiny-cuda-nn does."""
+
+    dtype = torch.half
+
+    def __init__(self, network):
+        super().__init__()
+        self.network, self.grads = network, []
+
+    def forward(self, inputs):
+        outputs = self.network(inputs).half()
+        if outputs.requires_grad:
+            outputs.register_hook(self.grads.append)
+        return outputs.float()
+
+
+def test_nerfacto_camp_scales_the_gradients_of_a_field_in_half_precision(capture, tmp_path, monkeypatch):
+    populate, heads = NerfactoCampModel.populate_modules, []
+
+    def populate_in_half(model):
+        populate(model)
+        model.field.mlp_head = HalfPrecision(model.field.mlp_head)
+        heads.append(model.field.mlp_head)
+
+    monkeypatch.setattr(NerfactoCampModel, "populate_modules", populate_in_half)
+    run = train("nerfacto-camp", tmp_path, "--data", capture, *SMALL_NERFACTO)
+    assert heads[0].grads[-1].abs().median() > torch.finfo(torch.half).smallest_normal
+    assert 0 < model_tensors(run)["_model.camera_optimizer.latents"].abs().max() < 2e-4
