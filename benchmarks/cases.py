@@ -83,6 +83,15 @@ class StepCost:
 
 
 @dataclass(frozen=True)
+class EvalCost:
+    """The whole ns-eval of a CamP run, over that of a plain run on the same capture."""
+
+    refined: str
+    plain: str
+    ratio: float = 1.5
+
+
+@dataclass(frozen=True)
 class CheckCost:
     """What checking a right capture adds to the start of a run."""
 
@@ -263,6 +272,7 @@ Case = (
     Training
     | Refinement
     | StepCost
+    | EvalCost
     | CheckCost
     | Preconditioning
     | Planes
@@ -338,6 +348,7 @@ CASES: dict[str, Case] = {
         flags=(f"{_CAMP}.share-lens", "all"),
         margins={"psnr_refined": ("fox-exact", "psnr_refined", -0.5)},
     ),
+    "lego-eval-cost": EvalCost("lego-exact", "lego"),
     "lego-step-cost": StepCost("lego", percent=25),
     "fox-step-cost": StepCost("fox", percent=25),
     "preconditioner": Preconditioning(cameras=1000, seconds=5),

@@ -18,6 +18,7 @@ from benchmarks.cases import (
     BareStart,
     Case,
     CheckCost,
+    EvalCost,
     Export,
     ImportCost,
     Opening,
@@ -75,6 +76,8 @@ class Bench:
                 return self._training(case, folder)
             case Refinement():
                 return self._refinement(case, folder)
+            case EvalCost():
+                return self._eval_cost(case, folder)
             case StepCost():
                 return self._step_cost(case, folder)
             case CheckCost():
@@ -179,6 +182,14 @@ class Bench:
             if other in self.results
         }
         return figures | camera_errors(exported / "transforms.json", scene) | as_targets(case.targets | relative)
+
+    def _eval_cost(self, case: EvalCost, folder: Path) -> Figures:
+        def seconds(name: str) -> float:
+            flags = ("--load-config", self._run_of(name) / "config.yml", "--output-path", folder / f"{name}.json")
+            return run_measured(folder / f"{name}.log", tool("ns-eval"), *flags).seconds
+
+        plain, refined = seconds(case.plain), seconds(case.refined)
+        return {"ratio": refined / plain, "ratio_target": case.ratio, "note": f"{plain:.0f} and {refined:.0f} s"}
 
     def _step_cost(self, case: StepCost, folder: Path) -> Figures:
         def step_ms(method: str, repeat: int) -> float:

@@ -20,6 +20,7 @@ from core_ns.datamanager import FastDataManager
 from core_ns.pipeline import FastPipeline
 from core_ns.system.console import say
 from core_ns.training import ranks
+from core_ns.viewing.lazy import evaluating
 from core_ns.viewing.next_commands import ExportCommand
 
 _SCORES = ("psnr", "ssim", "lpips")
@@ -72,11 +73,8 @@ class CampPipeline(FastPipeline):
         return [TrainingCallback(before, lambda step: self._relocate(), iters=steps), *callbacks]
 
     def _relocate(self) -> None:
-        self.model.eval()
-        try:
+        with evaluating(self.model):
             poses = ranks.agreed(lambda: relocated_poses(self.model, self.datamanager.train_dataset))
-        finally:
-            self.model.train()
         if poses:
             self.model.camera_optimizer.place(torch.tensor(list(poses)), torch.stack(list(poses.values())))
 
