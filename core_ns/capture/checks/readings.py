@@ -84,7 +84,7 @@ def best_reading(readings: list[Reading], matches: dict[Pair, Matches]) -> Readi
     is_exact = np.median(errors, axis=1) < EXACT
     # Among so many conventions, one may fit rough poses better by chance.
     is_common = np.array([convention.is_common for convention, _ in options])
-    is_rough_fit = is_common & (np.median(errors, axis=1) < np.minimum(GROSS, np.median(written) / 2 / CLEARLY_BETTER))
+    is_rough_fit = is_common & (np.median(errors, axis=1) < min(2 * GROSS, np.median(written) / 3))
     scores = np.where(is_exact | is_rough_fit, np.log(errors).mean(axis=1), np.inf)
     # A regular rig can fit several conventions. The commonest of those is taken, or the first if none fits.
     best = int(np.argmax(scores <= scores.min() + 0.05))

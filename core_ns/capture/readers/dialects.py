@@ -137,4 +137,10 @@ def _mend_units(keys: Keys, lens: Lens) -> tuple[dict[str, Any], str | None]:
     if is_too_wide and by_angle.fx > 1.5 * lens.fx:
         changes = {"fl_x": by_angle.fx, "fl_y": by_angle.fy}
         return changes, "fl_x is too short to be in pixels, as if in millimetres. The field of view was used."
-    return {}, None
+    if not lens.is_perspective or 0.75 < by_angle.fx / lens.fx < 1.33:
+        return {}, None
+    if keys.keys().isdisjoint(("w", "h", "cx", "cy")):
+        changes = {"fl_x": by_angle.fx, "fl_y": by_angle.fy}
+        return changes, "w and h are missing, and fl_x is not for the images' size. The field of view was used."
+    # Images that were cropped later keep their focal length, and not their field of view.
+    return {}, f"fl_x is {lens.fx:.4g} pixels, but the field of view gives {by_angle.fx:.4g}. fl_x was used."

@@ -55,6 +55,7 @@ DIALECTS = {
     ),
     "centre as fractions": lambda c: c.update(cx=0.5, cy=0.5),
     "all as fractions": lambda c: c.update(cx=0.5, cy=0.5, fl_x=c["fl_x"] / 32, fl_y=c["fl_y"] / 24),
+    "shrunk, with an angle": lambda c: (scaled(c, "fl_x", "fl_y", by=2), without(c, "w", "h", "cx", "cy")),
     "shrunk with no size": lambda c: (scaled(c, "fl_x", "fl_y", "cx", "cy", by=3), without(c, "w", "h")),
 }
 
@@ -73,6 +74,13 @@ def test_keys_that_are_not_understood_are_named(folder, capsys):
         content["frames"][2]["time"] = 0.5
     parse(folder)
     assert "not understood, and have no effect: rolling_shutter, time" in capsys.readouterr().out
+
+
+def test_a_focal_length_that_contradicts_the_angle_is_named(folder, capsys):
+    with editing(folder) as content:
+        content["fl_x"] = 50
+    assert float(parse(folder).cameras.fx[0]) == 50
+    assert "fl_x is 50 pixels, but the field of view gives 26.67" in capsys.readouterr().out
 
 
 def test_a_frame_with_two_poses_is_left_out(folder, capsys):
