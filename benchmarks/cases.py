@@ -381,6 +381,7 @@ CASES: dict[str, Case] = {
     "4k-poses-2fps": Posing(Clip(180, 2), targets={"memory_gb": 3}),
     **{f"{scene}-bare": BareStart(scene, beside=scene) for scene in ("fox", "garden", "train", "fern", "horns")},
     "can-video": BareStart("can", 10, 32),
+    "can-video-1500": BareStart("can", psnr=32, steps=1500),
     "fern-bare-page": BareStart("fern", 2, beside="fern-mpi", method="mpi-fast"),
     "import": ImportCost(seconds=0.3),
     "scaling": Scaling("lego", copies=10, steps=400),
