@@ -378,7 +378,7 @@ CASES: dict[str, Case] = {
     "fox-poses-colmap": Posing("fox", times_as_fast=6),
     "garden-poses-colmap": Posing("garden", times_as_fast=5),
     "4k-poses": Posing(Clip(180, 30), targets={"memory_gb": 3}),
-    "4k-poses-2fps": Posing(Clip(180, 2), targets={"memory_gb": 3}),
+    "4k-poses-1fps": Posing(Clip(180, 1), targets={"memory_gb": 3}),
     **{f"{scene}-bare": BareStart(scene, beside=scene) for scene in ("fox", "garden", "train", "fern", "horns")},
     "can-video": BareStart("can", 10, 32),
     "can-video-1500": BareStart("can", psnr=32, steps=1500),

@@ -52,6 +52,11 @@ def too_few_placed(graph: ViewGraph, placed: Sequence[int], name: str) -> UserEr
     outcome = f"Only {len(placed)} of the {len(frames)} {'frames chosen from' if is_video else 'photos in'} {name}"
     if is_video and placed:
         outcome += f", from {frames[placed[0]].seconds:.0f} s to {frames[placed[-1]].seconds:.0f} s,"
+    if not graph.strengths().any():  # the features may be mere noise
+        return UserError(
+            f"No two pictures of {name} match: they overlap too little, or show too little detail, as a blank wall "
+            "does. Shoot in good light with something textured in view, and take a picture every 10 to 15 degrees."
+        )
     remedy = (
         "Film in one take, and move slowly" if is_video else "Take a photo every 10 to 15 degrees around the subject"
     )

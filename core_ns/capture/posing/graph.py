@@ -20,6 +20,7 @@ Pair = tuple[int, int]
 MIN_INLIERS, MIN_INLIER_SHARE = 20, 0.15
 INLIER_PIXELS, STILL_PIXELS = 2.0, 1.0
 SAMPLED_MATCHES = 100
+COVERAGE_GRID = 10
 # The focal length over the long side is near this for phones' main cameras and kit lenses.
 USUAL_FOCAL_LENGTH = 0.9
 
@@ -65,7 +66,7 @@ class ViewGraph:
     def give_own_lens(self, view: int, focal_length: float) -> None:
         """`focal_length` is in pixels at the working side."""
         camera = _first_camera(self.frames[view], 1 + max(each.camera_id for each in self.cameras))
-        camera.focal_length, camera.has_prior_focal_length = focal_length, False
+        camera.focal_length, camera.has_prior_focal_length = focal_length, True
         self.cameras[view] = camera
 
     def strengths(self) -> NDArray[np.int32]:
@@ -80,6 +81,18 @@ class ViewGraph:
         geometry = self.links[pair].geometry
         assert geometry is not None
         return geometry
+
+    def is_flat(self, pair: Pair) -> bool:
+        """Whether one homography explains most of the pair's matches."""
+        return self.geometry(pair).config == pycolmap.TwoViewGeometryConfiguration.PLANAR_OR_PANORAMIC
+
+    def coverage(self, pair: Pair) -> int:
+        """How many cells of a grid on the pictures hold inliers. A look-alike matches in one part only."""
+        sizes = ((self.cameras[view].width, self.cameras[view].height) for view in pair)
+        places = zip(self.points(pair, self.inliers(pair)), sizes, strict=True)
+        return sum(
+            len(np.unique((COVERAGE_GRID * points / size).astype(int) @ (1, COVERAGE_GRID))) for points, size in places
+        )
 
     def inliers(self, pair: Pair) -> Matches:
         geometry = self.links[pair].geometry

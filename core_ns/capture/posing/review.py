@@ -12,16 +12,20 @@ from core_ns.capture.posing.graph import Pair, ViewGraph, largest_group
 from core_ns.capture.posing.mapping import MAX_ERROR_PIXELS, Model
 
 MIN_POINTS = 15
-MIN_AGREEMENT = 0.5
+MIN_AGREEMENT, STRONG_INLIERS = 0.5, 100
 JUMP_DEGREES, JUMP_STEPS = 45, 10
 
 
-def trusted_views(model: Model, graph: ViewGraph, pairs: Iterable[Pair]) -> list[int]:
-    """The largest connected group of views that see enough points, and whose poses explain most of their matches."""
+def review(model: Model, graph: ViewGraph, pairs: Iterable[Pair]) -> tuple[list[int], list[int]]:
+    """The views that can be trusted, and those among them whose poses contradict a strong pair.
+
+    The former are the largest connected group of views that see enough points, and explain most of their matches.
+    """
     count = len(graph.frames)
     is_sound = np.zeros(count, bool)
     for image in model.reg_image_ids():
-        is_sound[image - 1] = _is_sound(model.images[image])
+        placed = model.images[image]
+        is_sound[image - 1] = placed.num_points3D >= MIN_POINTS and not has_impossible_lens(placed)
     matched, explained = np.zeros((2, count, count), np.float32)
     for pair in pairs:
         if is_sound[list(pair)].all():
@@ -30,7 +34,9 @@ def trusted_views(model: Model, graph: ViewGraph, pairs: Iterable[Pair]) -> list
     matched, explained = matched + matched.T, explained + explained.T
     is_sound &= explained.sum(axis=0) > MIN_AGREEMENT * matched.sum(axis=0)
     is_linked = (explained > MIN_AGREEMENT * matched) & is_sound & is_sound[:, None]
-    return np.flatnonzero(largest_group(is_linked) & is_sound).tolist()
+    is_trusted = largest_group(is_linked) & is_sound
+    is_doubtful = ((matched >= STRONG_INLIERS) & ~is_linked & is_trusted).any(axis=1) & is_trusted
+    return np.flatnonzero(is_trusted).tolist(), np.flatnonzero(is_doubtful).tolist()
 
 
 def jumps(model: Model, views: list[int]) -> list[Pair]:
@@ -50,9 +56,9 @@ def jumps(model: Model, views: list[int]) -> list[Pair]:
     return [step for step, jumped in zip(steps, is_jump, strict=True) if jumped]
 
 
-def _is_sound(image: pycolmap.Image) -> bool:
+def has_impossible_lens(image: pycolmap.Image) -> bool:
     # Focal lengths from a fifth of the long side to twenty times it, and distortion that a real lens can have.
-    return image.num_points3D >= MIN_POINTS and not image.camera.has_bogus_params(0.2, 20, 2)
+    return image.camera.has_bogus_params(0.2, 20, 2)
 
 
 def _epipolar_errors(model: Model, graph: ViewGraph, pair: Pair) -> NDArray[np.float64]:

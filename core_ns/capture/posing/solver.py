@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from core_ns.capture.posing.calibration import guess_focal_lengths
 from core_ns.capture.posing.diagnosis import require_moving_camera, require_texture, too_few_placed, usual_baseline
 from core_ns.capture.posing.frames import Frame, Report
 from core_ns.capture.posing.graph import Pair, ViewGraph, largest_group
 from core_ns.capture.posing.mapping import Mapper, Model
 from core_ns.capture.posing.retrieval import similarities
-from core_ns.capture.posing.review import jumps, trusted_views
+from core_ns.capture.posing.review import has_impossible_lens, jumps, review
 from core_ns.capture.posing.sources import MIN_PHOTOS
 from core_ns.capture.posing.zooms import other_focal_lengths
 
@@ -40,8 +41,9 @@ NEAR = 3
 """Frames so few steps apart in a sequence show the same place, whatever others look like."""
 FIRM_INLIERS = 30
 ENOUGH_PLACED = 0.98
-ZOOM_ROUNDS = 3
+LENS_ROUNDS = 3
 """A model bends to fit views at another zoom, so that one may hide the next."""
+FOCAL_TOLERANCE = 1.15
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Solution:
 
     model: Model | None
     views: list[int]
+    doubtful: Sequence[int] = ()
+    """Those of `views` whose poses contradict a strong pair."""
 
 
 class Solver:
@@ -78,11 +82,14 @@ class Solver:
         if len(related := np.flatnonzero(largest_group(graph.strengths() > 0))) < needed:
             raise too_few_placed(graph, related.tolist(), self._name)
 
+        guess_focal_lengths(graph)
         best = Solution(None, [])
-        for attempt in self._attempts():
-            best = max(best, attempt, key=lambda solution: len(solution.views))
-            # Strays that match nothing are not worth another attempt.
-            if len(best.views) >= ENOUGH_PLACED * largest_group(graph.strengths() > 0).sum():
+        for number, attempt in enumerate(self._attempts()):
+            best = max(attempt, best, key=lambda solution: len(solution.views) - len(solution.doubtful) / 2)
+            # Strays that match nothing are not worth another attempt. Doubts are worth one: things that move also
+            # cause them.
+            settled = len(best.views) - (0 if number else len(best.doubtful))
+            if settled >= ENOUGH_PLACED * largest_group(graph.strengths() > 0).sum():
                 break
         if len(best.views) < needed:
             raise too_few_placed(graph, best.views, self._name)
@@ -131,18 +138,16 @@ class Solver:
     def _attempts(self) -> Iterator[Solution]:
         """Ever more costly ones."""
         yield (first := self._map("quickly"))
-        self._look_closer(~np.isin(np.arange(self._count), first.views))
+        self._look_closer(~np.isin(np.arange(self._count), np.setdiff1d(first.views, first.doubtful)))
         yield self._map("thoroughly")
         yield self._map("one by one")
 
     def _map(self, manner: str) -> Solution:
         pairs = self._pairs_by_trust()
         solution = self._map_pairs(pairs, manner)
-        for _ in range(ZOOM_ROUNDS):
-            if not solution.model or not (zooms := other_focal_lengths(solution.model, self.graph)):
+        for _ in range(LENS_ROUNDS):
+            if not solution.model or not self._learn_lenses(solution.model):
                 break
-            for view, focal_length in zooms.items():
-                self.graph.give_own_lens(view, focal_length)
             solution = self._map_pairs(pairs, manner)
         if self._is_video and solution.model and (breaks := jumps(solution.model, solution.views)):
             # Only the order can be believed where look-alikes have tied the wrong parts together.
@@ -155,6 +160,18 @@ class Solver:
                 return Solution(solution.model, max(parts, key=len).tolist())
         return solution
 
+    def _learn_lenses(self, model: Model) -> bool:
+        """Takes over the model's focal lengths. True if it was made from ones so wrong that it must be made again."""
+        zooms, is_far_off = other_focal_lengths(model, self.graph), False
+        for image in model.reg_image_ids():
+            guess, found = self.graph.cameras[image - 1], model.images[image].camera
+            if not has_impossible_lens(model.images[image]):
+                is_far_off |= not 1 / FOCAL_TOLERANCE < found.focal_length / guess.focal_length < FOCAL_TOLERANCE
+                guess.focal_length = found.focal_length
+        for view, focal_length in zooms.items():
+            self.graph.give_own_lens(view, focal_length)
+        return is_far_off or bool(zooms)
+
     def _pairs_by_trust(self) -> list[Pair]:
         strengths = {pair: link.strength for pair, link in self.graph.links.items() if link.strength}
 
@@ -163,7 +180,7 @@ class Solver:
             is_near = self._is_ordered and pair[1] - pair[0] <= NEAR
             return is_near and (self._is_video or strengths[pair] >= 2 * FIRM_INLIERS)
 
-        return sorted(strengths, key=lambda pair: (is_vouched_for(pair), strengths[pair]), reverse=True)
+        return sorted(strengths, key=lambda pair: (is_vouched_for(pair), self.graph.coverage(pair)), reverse=True)
 
     def _map_pairs(self, pairs: list[Pair], manner: str) -> Solution:
         if not pairs:
@@ -172,7 +189,7 @@ class Solver:
             mapper = Mapper(self.graph, pairs, Path(folder))
             self._report(f"Placing the cameras {manner}", 0, 0)
             model = mapper.map_incrementally() if manner == "one by one" else mapper.map_globally(manner == "quickly")
-        return Solution(model, trusted_views(model, self.graph, mapper.pairs) if model else [])
+        return Solution(model, *review(model, self.graph, mapper.pairs)) if model else Solution(None, [])
 
 
 def _best_of(likeness: NDArray[np.floating], views: Iterable[int], count: int) -> list[Pair]:

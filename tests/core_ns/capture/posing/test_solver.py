@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import cv2
 import numpy as np
 import pytest
@@ -5,7 +7,10 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.clips import FOCAL_LENGTH, Room, orbit_pose
 from core_ns.capture.formats import register_formats
+from core_ns.capture.posing.calibration import guess_focal_lengths
 from core_ns.capture.posing.folds import consistent_pairs
+from core_ns.capture.posing.frames import Frame
+from core_ns.capture.posing.graph import ViewGraph
 from tests.core_ns.capture.posing.shots import (
     ROOM,
     SIZE,
@@ -77,6 +82,20 @@ def test_pairs_across_a_fold_are_dropped_and_those_that_close_the_loop_are_kept(
     right = {(view, view + step): turn(step) for step in (1, 2, count - 1) for view in range(count - step)}
     folded = {(view, view + count // 2): turn(0) for view in range(count // 2)}
     assert consistent_pairs(right | folded) == list(right)
+
+
+@pytest.mark.parametrize("focal_length", [0.45, 1.6])
+def test_a_focal_length_far_from_the_usual_is_guessed_before_the_mapping(tmp_path, focal_length):
+    frames = []
+    for number in range(5):
+        camera = orbit_pose(7 * number, radius=2.6 + 0.3 * number, turn=4 * (-1) ** number)
+        path = save_photo(tmp_path / f"{number}.jpg", ROOM.photo(camera, SIZE, focal_length))
+        frames.append(Frame(path, path.name, SIZE))
+    graph = ViewGraph(frames, lambda *step: None)
+    graph.describe(range(5), max(SIZE), 1000, "")
+    graph.match(combinations(range(5), 2), "")
+    guess_focal_lengths(graph)
+    assert graph.cameras[0].focal_length == pytest.approx(focal_length * max(SIZE), rel=0.15)
 
 
 def test_a_short_slow_step_sideways_is_not_taken_for_a_pan(tmp_path):
