@@ -17,6 +17,7 @@ BACKGROUND_SHARE = 0.2
 # Baselines, as shares of the distance to the scene.
 NO_BASELINE, SHORT_BASELINE = 0.02, 0.05
 NUM_PROBES = 24
+LEAST_AGREEMENT = 0.8
 
 
 def require_texture(graph: ViewGraph, name: str) -> None:
@@ -43,6 +44,15 @@ def require_moving_camera(graph: ViewGraph, name: str) -> None:
         raise _pan(name)
 
 
+def require_still_scene(agreement: float, name: str) -> None:
+    """Refuses poses that explain only the share `agreement` of their matches."""
+    if agreement < LEAST_AGREEMENT:
+        raise UserError(
+            f"No one still scene fits {name}: a large part of it moves, as on a turntable, or the lens is a fisheye. "
+            "Keep the subject still and walk around it, with an ordinary lens."
+        )
+
+
 def too_few_placed(graph: ViewGraph, placed: Sequence[int], name: str) -> UserError:
     """Why only `placed` got poses."""
     if usual_baseline(graph) < SHORT_BASELINE:
@@ -62,7 +72,7 @@ def too_few_placed(graph: ViewGraph, placed: Sequence[int], name: str) -> UserEr
     )
     return UserError(
         f"{outcome} could be placed together: the pictures overlap too little, or what they share is plain, shiny or "
-        f"moving. {remedy}, so that each picture shares two thirds of its view with the next."
+        f"moving, as on a turntable. {remedy}, so that each picture shares two thirds of its view with the next."
     )
 
 

@@ -1,6 +1,7 @@
 """Judges a model: which of its cameras can be trusted."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -16,11 +17,20 @@ MIN_AGREEMENT, STRONG_INLIERS = 0.5, 100
 JUMP_DEGREES, JUMP_STEPS = 45, 10
 
 
-def review(model: Model, graph: ViewGraph, pairs: Iterable[Pair]) -> tuple[list[int], list[int]]:
-    """The views that can be trusted, and those among them whose poses contradict a strong pair.
+@dataclass(frozen=True)
+class Solution:
+    """A model, and how far it can be trusted."""
 
-    The former are the largest connected group of views that see enough points, and explain most of their matches.
-    """
+    model: Model | None
+    views: list[int]
+    """The largest connected group of views that see enough points, and whose poses explain most of their matches."""
+    doubtful: Sequence[int] = ()
+    """Those of `views` whose poses contradict a strong pair."""
+    agreement: float = 0.0
+    """The share of all matches among `views` that their poses explain."""
+
+
+def review(model: Model, graph: ViewGraph, pairs: Iterable[Pair]) -> Solution:
     count = len(graph.frames)
     is_sound = np.zeros(count, bool)
     for image in model.reg_image_ids():
@@ -36,7 +46,9 @@ def review(model: Model, graph: ViewGraph, pairs: Iterable[Pair]) -> tuple[list[
     is_linked = (explained > MIN_AGREEMENT * matched) & is_sound & is_sound[:, None]
     is_trusted = largest_group(is_linked) & is_sound
     is_doubtful = ((matched >= STRONG_INLIERS) & ~is_linked & is_trusted).any(axis=1) & is_trusted
-    return np.flatnonzero(is_trusted).tolist(), np.flatnonzero(is_doubtful).tolist()
+    among = np.ix_(is_trusted, is_trusted)
+    agreement = float(explained[among].sum() / max(matched[among].sum(), 1))
+    return Solution(model, np.flatnonzero(is_trusted).tolist(), np.flatnonzero(is_doubtful).tolist(), agreement)
 
 
 def jumps(model: Model, views: list[int]) -> list[Pair]:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 
@@ -11,12 +11,18 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from core_ns.capture.posing.calibration import guess_focal_lengths
-from core_ns.capture.posing.diagnosis import require_moving_camera, require_texture, too_few_placed, usual_baseline
+from core_ns.capture.posing.diagnosis import (
+    require_moving_camera,
+    require_still_scene,
+    require_texture,
+    too_few_placed,
+    usual_baseline,
+)
 from core_ns.capture.posing.frames import Frame, Report
 from core_ns.capture.posing.graph import Pair, ViewGraph, largest_group
 from core_ns.capture.posing.mapping import Mapper, Model
 from core_ns.capture.posing.retrieval import similarities
-from core_ns.capture.posing.review import has_impossible_lens, jumps, review
+from core_ns.capture.posing.review import Solution, has_impossible_lens, jumps, review
 from core_ns.capture.posing.sources import MIN_PHOTOS
 from core_ns.capture.posing.zooms import other_focal_lengths
 
@@ -44,16 +50,6 @@ ENOUGH_PLACED = 0.98
 LENS_ROUNDS = 3
 """A model bends to fit views at another zoom, so that one may hide the next."""
 FOCAL_TOLERANCE = 1.15
-
-
-@dataclass(frozen=True)
-class Solution:
-    """A model, and the views in it that can be trusted."""
-
-    model: Model | None
-    views: list[int]
-    doubtful: Sequence[int] = ()
-    """Those of `views` whose poses contradict a strong pair."""
 
 
 class Solver:
@@ -93,6 +89,7 @@ class Solver:
                 break
         if len(best.views) < needed:
             raise too_few_placed(graph, best.views, self._name)
+        require_still_scene(best.agreement, self._name)
         return best
 
     def _names_follow_the_path(self) -> bool:
@@ -157,7 +154,7 @@ class Solver:
             solution = self._map_pairs([pair for pair in pairs if holds(*pair)], manner)
             if solution.model and (breaks := jumps(solution.model, solution.views)):
                 parts = np.split(solution.views, np.searchsorted(solution.views, [after for _, after in breaks]))
-                return Solution(solution.model, max(parts, key=len).tolist())
+                return replace(solution, views=max(parts, key=len).tolist())
         return solution
 
     def _learn_lenses(self, model: Model) -> bool:
@@ -189,7 +186,7 @@ class Solver:
             mapper = Mapper(self.graph, pairs, Path(folder))
             self._report(f"Placing the cameras {manner}", 0, 0)
             model = mapper.map_incrementally() if manner == "one by one" else mapper.map_globally(manner == "quickly")
-        return Solution(model, *review(model, self.graph, mapper.pairs)) if model else Solution(None, [])
+        return review(model, self.graph, mapper.pairs) if model else Solution(None, [])
 
 
 def _best_of(likeness: NDArray[np.floating], views: Iterable[int], count: int) -> list[Pair]:
