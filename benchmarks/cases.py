@@ -385,7 +385,7 @@ CASES: dict[str, Case] = {
     "fern-bare-page": BareStart("fern", 2, beside="fern-mpi", method="mpi-fast"),
     "import": ImportCost(seconds=0.3),
     "scaling": Scaling("lego", copies=10, steps=400),
-    **{f"checks-{scene}": CheckCost(scene) for scene in ("fox", "1000-images", "12-megapixels")},
+    **{f"checks-{scene}": CheckCost(scene) for scene in ("fox", "lego", "1000-images", "12-megapixels")},
     "start": Start("lego", "tensorf-vm", 15),
     "start-camp": Start("lego", "tensorf-camp", 15),
     "start-mpi": Start("fern", "mpi-fast", None),

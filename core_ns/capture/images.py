@@ -122,7 +122,8 @@ def _is_whole(image: Image.Image, path: Path) -> bool:
     if marker := END_MARKERS.get(image.format or ""):
         # Phones append data to whole photos. A marker before the pixels would be a thumbnail's.
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return image.fp is not None and content.rfind(marker, image.fp.tell()) >= 0
+            header = getattr(image, "fp", None)
+            return header is not None and content.rfind(marker, header.tell()) >= 0
     if tags := getattr(image, "tag_v2", None):
         starts = tags.get(ExifTags.Base.StripOffsets) or tags[ExifTags.Base.TileOffsets]
         lengths = tags.get(ExifTags.Base.StripByteCounts) or tags.get(ExifTags.Base.TileByteCounts)
@@ -166,8 +167,9 @@ def read_pixels(
             reduced = _in_mode(image, mode, picture, profile).resize(
                 size, Image.Resampling.HAMMING, box=draft[1] if draft else None
             )
-        is_converted = not profile or image.mode == "CMYK"
-        return np.array(_oriented(reduced if is_converted else to_srgb(reduced, profile), code))
+        if profile and image.mode != "CMYK":
+            reduced = to_srgb(reduced, profile)
+        return np.array(_oriented(reduced, code))
 
 
 def _in_mode(

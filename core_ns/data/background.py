@@ -238,7 +238,7 @@ def _shows_rectangles(silhouettes: Silhouettes) -> bool:
     """Whether most views show a large upright rectangle, as a steadied video does within its moving margins."""
 
     def is_rectangle(shown: NDArray[np.bool_]) -> bool:
-        return shown.mean() > 0.5 and shown.sum() > _RECTANGLE * shown.any(0).sum() * shown.any(1).sum()
+        return bool(shown.mean() > 0.5 and shown.sum() > _RECTANGLE * shown.any(0).sum() * shown.any(1).sum())
 
     return bool(np.mean([is_rectangle(~empty) for empty in silhouettes.empty]) > 0.7)
 

@@ -12,7 +12,7 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from core_ns.cameras.rig import some_views
 from core_ns.capture.images import read_orientation, size_within
 from core_ns.capture.mattes import grown
-from core_ns.data.reader import Bytes, ViewReader
+from core_ns.data.reader import ViewReader
 
 _LONG_SIDE = 200
 _HEADERS, _PROBES = 40, 4
@@ -38,6 +38,6 @@ def masks_fit_other_picture(outputs: DataparserOutputs) -> bool:
     return bool(edges[1] > _CLEARLY_BETTER * edges[0])
 
 
-def _mean_on_outline(contrast: Bytes, mask: np.ndarray) -> float:
+def _mean_on_outline(contrast: np.ndarray, mask: np.ndarray) -> float:
     on_outline = contrast[(grown(mask.view(np.uint8)) > 0) & (grown((~mask).view(np.uint8)) > 0)]
     return float(on_outline.sum() / max(len(on_outline), 1))

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from core_ns.cameras.poses import Array
 from core_ns.cameras.rig import Rig
@@ -56,7 +57,7 @@ class Box:
         """This box at the origin, with a reach of 1."""
         return Box(np.zeros(3), self.half_size / self.reach, self.axes)
 
-    def contains(self, points: Array) -> Array:
+    def contains(self, points: Array) -> NDArray[np.bool_]:
         """[P]: whether each of `points` [P, 3] is inside."""
         return (np.abs((points - self.center) @ self.axes.T) <= self.half_size).all(axis=-1)
 
