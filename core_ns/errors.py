@@ -7,9 +7,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+if sys.platform == "linux":
+    import resource  # now, since nothing can be loaded once the memory has run out
+
 _FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 # PyTorch and OpenCV have no class for a failed allocation on the CPU.
 _ALLOCATOR_WORDS = "can't allocate memory", "out of memory", "std::bad_alloc", "Insufficient memory"
+# Under ulimit -v, the first thing to fail is as often a thread's stack or a library that is loaded late.
+_ADDRESS_SPACE_WORDS = "can't start new thread", "failed to map segment", "annot allocate memory"
 
 
 class UserError(Exception):
@@ -30,12 +35,29 @@ def plain_cause(error: BaseException | None) -> str | None:
         return str(error).rpartition(relayed)[2].strip()
     if isinstance(error, OSError) and code in _FULL_DISK:
         return f"Cannot write {error.filename or 'a file'}: {error.strerror}. Free some space, or choose another place."
-    if isinstance(error, MemoryError) or code == errno.ENOMEM or any(words in str(error) for words in _ALLOCATOR_WORDS):
+    if "CUDA out of memory" in str(error):
+        return "The GPU's memory ran out. Close what else uses it, or ask for a lower resolution or smaller batches."
+    if _is_lack_of_memory(error):
         return (
             "The memory ran out. Give the command more (see ulimit -v and any container's limit), or ask for a lower "
             "resolution or smaller images."
         )
     return None
+
+
+def _is_lack_of_memory(error: BaseException | None) -> bool:
+    """Whether `error`, or one that led to it, is a failed allocation. Libraries wrap those in errors of their own."""
+    words = _ALLOCATOR_WORDS + _ADDRESS_SPACE_WORDS * _has_address_limit()
+    while error is not None:
+        is_allocation = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
+        if is_allocation or any(each in str(error) for each in words):
+            return True
+        error = error.__context__
+    return False
+
+
+def _has_address_limit() -> bool:
+    return sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import psutil
 import pytest
 from numba.core.caching import FunctionCache, UserProvidedCacheLocator
 
-from core_ns.errors import UserError
+from core_ns.errors import UserError, plain_cause
 from core_ns.kernels import cpu
 from core_ns.system import memory
 from tests.commands.in_process import assert_refused
@@ -74,6 +74,22 @@ def test_memory_that_runs_out_under_ulimit(brief_camp_run, tmp_path):
         assert command.exit_status() == 1
     (line,) = error_lines(command)
     assert line.startswith("Error: The memory ran out")
+
+
+@limits_a_process
+def test_a_thread_or_a_library_that_finds_no_room_is_blamed_on_memory_only_under_ulimit():
+    thread, library = RuntimeError("can't start new thread"), OSError("Could not find/load shared object file")
+    library.__context__ = OSError("libllvmlite.so: failed to map segment from shared object")
+    process = psutil.Process()
+    before = process.rlimit(psutil.RLIMIT_AS)
+    if before[0] != psutil.RLIM_INFINITY:
+        pytest.skip("the tests themselves run under ulimit -v")
+    assert plain_cause(thread) is None and plain_cause(library) is None
+    process.rlimit(psutil.RLIMIT_AS, (2**46, before[1]))
+    try:
+        assert all(plain_cause(error).startswith("The memory ran out") for error in (thread, library))
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, before)
 
 
 def test_work_that_a_nested_cgroup_has_no_room_for_is_refused(capture, trained, tmp_path, monkeypatch):
