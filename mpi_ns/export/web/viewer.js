@@ -1,10 +1,10 @@
 // Draws an exported multi-plane image. One shader takes each pixel through the planes, front to back.
 
 const { description, images } = JSON.parse(document.getElementById("data").textContent);
-const { camera, planes, colours, gloss, basis, cutoffs, view } = description;
+const { camera, planes, colours, gloss: viewDependence, basis, cutoffs, view } = description;
 const canvas = document.querySelector("canvas");
 const status = document.querySelector("[role=status]");
-const functions = gloss[0].images.length;
+const functions = viewDependence[0].images.length;
 const KEY_STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
 const VERTEX_SHADER = `#version 300 es
@@ -17,7 +17,7 @@ void main() {
 const FRAGMENT_SHADER = `#version 300 es
 precision highp float;
 precision highp int;
-uniform mediump sampler2DArray alphas, colours, gloss;
+uniform mediump sampler2DArray alphas, colours, viewDependence;
 uniform highp sampler2D weights;
 uniform vec2 middle, rightward, upward, parallax;
 in vec2 screen;
@@ -28,20 +28,20 @@ int group(int plane, int groups) { return (2 * plane + 1) * groups / (2 * PLANES
 
 void main() {
   vec3 sum = vec3(0.0);
-  float light = 1.0;
-  for (int plane = 0; plane < PLANES && light > 0.0; plane++) {
+  float transmittance = 1.0;
+  for (int plane = 0; plane < PLANES && transmittance > 0.0; plane++) {
     vec2 at = middle + screen.x * rightward + screen.y * upward + parallax * (1.0 - float(plane) / float(PLANES - 1));
     float alpha = textureLod(alphas, vec3(at, plane), 0.0).r;
     if (alpha < ${cutoffs.alpha}) continue;
     vec3 colour = textureLod(colours, vec3(at, group(plane, ${colours.length})), 0.0).rgb;
-    int first = FUNCTIONS * group(plane, ${gloss.length});
+    int first = FUNCTIONS * group(plane, ${viewDependence.length});
     for (int layer = first; layer < first + FUNCTIONS; layer++) {
-      vec3 coefficients = (textureLod(gloss, vec3(at, layer), 0.0).rgb * 255.0 - 128.0) / 127.0;
+      vec3 coefficients = (textureLod(viewDependence, vec3(at, layer), 0.0).rgb * 255.0 - 128.0) / 127.0;
       colour += texelFetch(weights, ivec2(layer, 0), 0).r * coefficients;
     }
-    float weight = light * (1.0 - alpha) < ${cutoffs.light} ? light : light * alpha;
+    float weight = transmittance * (1.0 - alpha) < ${cutoffs.light} ? transmittance : transmittance * alpha;
     sum += weight * colour;
-    light -= weight;
+    transmittance -= weight;
   }
   pixel = vec4(sum, 1.0);
 }`;
@@ -100,7 +100,7 @@ async function start() {
   gl.pixelStorei(gl.UNPACK_COLORSPACE_CONVERSION_WEBGL, gl.NONE);
   await uploadLayers(0, "alphas", planes.map((plane) => plane.alpha), gl.R8, gl.RED);
   await uploadLayers(1, "colours", colours, gl.RGBA8, gl.RGBA);
-  await uploadLayers(2, "gloss", gloss.flatMap((group) => group.images), gl.RGBA8, gl.RGBA);
+  await uploadLayers(2, "viewDependence", viewDependence.flatMap((group) => group.images), gl.RGBA8, gl.RGBA);
   bindTexture(3, "weights", gl.TEXTURE_2D, gl.NEAREST);
   if (gl.getError()) throw new Error(`this device has no room for ${planes.length} planes of ${camera.width} x ${camera.height}`);
   isReady = true;
@@ -130,7 +130,8 @@ function draw() {
     const share = (value - basis.cone[0][axis]) / (basis.cone[1][axis] - basis.cone[0][axis]);
     return clamp(Math.floor(share * side), 0, side - 1);
   });
-  const weights = gloss.flatMap((group) => group.scales.map((scale, index) => scale * basis.table[row][column][index]));
+  const values = basis.table[row][column];
+  const weights = viewDependence.flatMap((group) => group.scales.map((scale, index) => scale * values[index]));
   gl.texImage2D(gl.TEXTURE_2D, 0, gl.R32F, weights.length, 1, 0, gl.RED, gl.FLOAT, new Float32Array(weights));
   gl.drawArrays(gl.TRIANGLES, 0, 3);
   canvas.dataset.position = JSON.stringify(position);
