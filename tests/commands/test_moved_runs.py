@@ -115,3 +115,6 @@ def test_planes(tmp_path):
     succeed("ns-mpi export", "--load-config", run, "--output-dir", tmp_path / "web")
     description = json.loads((tmp_path / "web" / "mpi.json").read_text())
     assert (description["name"], len(description["planes"])) == ("garden", 8)
+    flags = "--load-config", run / "config.yml", "--output-dir", tmp_path, "--normal-method", "open3d"
+    succeed("ns-export pointcloud", *flags, *FEW_POINTS)
+    assert len(trimesh.load(tmp_path / "point_cloud.ply").vertices) > 1000
