@@ -83,10 +83,11 @@ class _Evidence:
 
     def compare_between_groups(self, tears: list[Pair]) -> None:
         """Seeks, for each group but the largest, the photos outside it that look most like its own."""
-        read = set(self._matcher.photos_read)
+        read, pairs = set(self._matcher.photos_read), []
         for group in sorted(self.groups(tears).subsets(), key=len)[:-1]:
-            probes = spread_evenly(sorted(group & read), PROBES)
-            self.compare(self._matcher.lookalikes(probes, sorted(read - group), 3))
+            if probes := spread_evenly(sorted(group & read), PROBES):
+                pairs += self._matcher.lookalikes(probes, sorted(read - group), 3)
+        self.compare(pairs)
 
     def _gap(self, group: set[int], other: set[int]) -> float:
         """How far a usual view of `group` is from the nearest different view of `other`."""
@@ -134,9 +135,10 @@ def find_misplaced(
         # Without a path, a sample tells nothing about the other views.
         evidence.compare(neighbours.close_pairs(len(views)))
         evidence.compare_between_groups(tears)
-    evidence.compare_between_groups(tears)
+    evidence.compare_between_groups(tears)  # groups that have just merged have new neighbours
 
     misplaced = _outvoted(evidence, tears, min_turn, len(matcher.photos_read))
+    # A minority cannot speak for the capture.
     return misplaced if len(misplaced) <= len(views) / 2 else set()
 
 
