@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import trimesh
 
+from benchmarks.camera_noise import TwistNoise
 from camp_ns.commands import cameras as export_cameras
+from core_ns.runs.opening import open_scene
 from tests.commands.plan import SMALL_MODEL
 from tests.core_ns.capture.courtyard import orbit, write_courtyard
-from tests.core_ns.captures import editing
+from tests.core_ns.captures import editing, refused
 from tests.runs import train
 
 FAR_AWAY = np.array([512_345.678, 5_412_345.678, 321.0])
@@ -29,6 +31,16 @@ def test_exported_cameras_and_points_are_in_the_surveyed_left_handed_world_of_th
     assert np.abs([frame["transform_matrix"] for frame in frames] - poses).max() < 0.02
     points = trimesh.load(tmp_path / "export/seed_points.ply").vertices - FAR_AWAY
     assert len(np.unique(points[:, 1])) > 0.9 * len(points) > 0
+
+
+def test_cameras_that_are_far_out_train_only_with_a_method_that_refines_them(tmp_path):
+    capture = write_courtyard(tmp_path / "capture", orbit(14, 100))
+    with editing(capture) as content:
+        TwistNoise(0.15, in_camera_frame=True).perturb(content["frames"], np.random.default_rng(0))
+    flags = "--data", capture, "--max-num-iterations", 1, *SMALL_MODEL
+    with refused("do not fit the photos", "tensorf-camp", "ns-camp poses"):
+        train("tensorf-vm", tmp_path / "refused", *flags)
+    assert len(open_scene(train("tensorf-camp", tmp_path / "outputs", *flags) / "config.yml").cameras) == 12
 
 
 @pytest.mark.parametrize("is_shuffled", [True, False])

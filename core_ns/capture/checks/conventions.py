@@ -9,6 +9,7 @@ from core_ns.cameras.poses import Array
 
 _DIRECTIONS = (("right", "left"), ("up", "down"), ("backward", "forward"))
 _OPENGL, _OPENCV = ((0, 1), (1, 1), (2, 1)), ((0, 1), (1, -1), (2, -1))
+_NAMES: dict[tuple[tuple[int, int], ...], str] = {_OPENGL: "OpenGL", _OPENCV: "OpenCV"}
 _LAYOUTS = {
     (False, False): "camera-to-world",
     (True, True): "world-to-camera",
@@ -45,7 +46,7 @@ class Convention:
             f"{name} {_DIRECTIONS[axis][sign < 0]}" for name, (axis, sign) in zip("xyz", self.axes, strict=True)
         )
         is_mirrored = np.linalg.det(self.decode(np.eye(4)[None, :3])[0, :, :3]) < 0
-        kind = {_OPENGL: "OpenGL", _OPENCV: "OpenCV"}.get(self.axes, "mirrored" if is_mirrored else "other")
+        kind = _NAMES.get(self.axes, "mirrored" if is_mirrored else "other")
         return f"{_LAYOUTS[self.inverse_rotation, self.inverse_translation]}, with {kind} axes ({axes})"
 
 
