@@ -18,9 +18,9 @@ from tensorf_ns.export.surface import extract_surface
 from tensorf_ns.export.tidy import seen_part, simplified, vertex_normals
 from tensorf_ns.export.visibility import Visibility
 from tensorf_ns.model import TensoRFModel
-from tensorf_ns.ops.space import Triple
 
 Frame = Literal["input", "model"]
+Triple = tuple[float, float, float]
 
 RESOLUTIONS = 8, 2048
 _FEWEST_FACES = 4
