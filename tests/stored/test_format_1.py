@@ -2,14 +2,22 @@
 
 import json
 import shutil
+import threading
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import torch
+from nerfstudio.cameras.cameras import CameraType
+from nerfstudio.viewer.utils import CameraState
 
+from core_ns.config import FastTrainerConfig
+from core_ns.demo.generate import look_at
 from core_ns.errors import UserError
-from core_ns.runs.opening import open_scene
+from core_ns.runs.opening import open_run, open_scene
+from core_ns.training.progress import Report
+from core_ns.viewing.viewer import FastViewer
 from tests.runs import evaluate, load, run_folder, train
 
 METHODS = "tensorf-vm", "tensorf-cp", "tensorf-camp", "nerfacto-camp", "mpi-fast"
@@ -80,3 +88,26 @@ def test_a_run_keeps_its_frame_and_settings_when_the_defaults_change(stored, mon
 def test_a_run_needs_its_own_capture_once(stored, data, message):
     with pytest.raises(UserError, match=f"{message}.*--data"):
         open_scene(run_folder(stored / "tensorf-vm" / "finished"), stored / data)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_viewer_draws_each_output_in_strips_as_it_does_whole(stored, method, released):
+    config = run_folder(stored / method / "finished") / "config.yml"
+    pipeline = open_run(config, stored / released["capture"])
+    viewer = FastViewer(FastTrainerConfig().viewer, config, pipeline, Report(1, 1), "finished", threading.Lock())
+    opening, panel = pipeline.opening_view(), viewer.control_panel
+    pose = torch.tensor(look_at(opening.position, opening.look_at)[:3])
+    view = CameraState(opening.field_of_view(1), 1, pose, CameraType.PERSPECTIVE)
+
+    def draw(strip_pixels=256):
+        return viewer.canvas.draw(view, 256, strip_pixels, lambda: True).colours.astype(float)
+
+    with closing(viewer):
+        whole = draw()
+        assert whole.std() > 3 and abs(draw(64) - whole).mean() < 3
+        assert viewer.cameras.thumbnail(0).std() > 10
+        panel.crop_viewport = True
+        assert abs(draw() - whole).mean() > 3
+        for name in panel._output_render.options:
+            panel._output_render.value = name
+            assert draw(128).shape == (16, 16, 3)
