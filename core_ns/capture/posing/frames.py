@@ -39,7 +39,7 @@ class Frame:
 def save_frame(pixels: NDArray[np.uint8], path: Path) -> None:
     """Writes a PNG, or a JPEG whose loss is far below that of any model."""
     options = {"compress_level": 1} if path.suffix.lower() == ".png" else {"quality": 95, "subsampling": 0}
-    Image.fromarray(pixels).save(path, **options)
+    Image.fromarray(pixels).save(path, None, **options)
 
 
 Report = Callable[[str, int, int], None]

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pycolmap
+from pycolmap import Reconstruction as Model
 
 from core_ns.capture.posing.database import write_database
 from core_ns.capture.posing.frames import thread_count
 from core_ns.capture.posing.graph import Pair, ViewGraph
-
-Model = pycolmap.Reconstruction
 
 QUICK_TRACKS_PER_VIEW = 150
 """Enough to place the cameras, ten times as fast as with all. The rest are triangulated afterwards."""

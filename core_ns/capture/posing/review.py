@@ -47,7 +47,7 @@ def review(model: Model, graph: ViewGraph, pairs: Iterable[Pair]) -> Solution:
     is_trusted = largest_group(is_linked) & is_sound
     is_doubtful = ((matched >= STRONG_INLIERS) & ~is_linked & is_trusted).any(axis=1) & is_trusted
     among = np.ix_(is_trusted, is_trusted)
-    agreement = float(explained[among].sum() / max(matched[among].sum(), 1))
+    agreement = float(explained[among].sum()) / max(float(matched[among].sum()), 1)
     return Solution(model, np.flatnonzero(is_trusted).tolist(), np.flatnonzero(is_doubtful).tolist(), agreement)
 
 

@@ -29,7 +29,7 @@ class Survey:
         self.seconds.append(seconds)
         self._sharpness.append(cv2.norm(cv2.Laplacian(grey, cv2.CV_16S)))
         if not self._flows or seconds - self._flow_seconds[-1] > 0.99 * SECONDS_PER_FLOW:
-            small = cv2.pyrDown(grey)
+            small = np.asarray(cv2.pyrDown(grey), np.uint8)
             self._flows.append(0.0 if self._earlier is None else _flow(self._earlier, small))
             self._flow_seconds.append(seconds)
             self._earlier = small

@@ -29,8 +29,8 @@ def srgb_pixels(frame: av.VideoFrame, width: int) -> NDArray[np.uint8]:
     flags = av.video.reformatter.Interpolation
     exact = flags.BICUBIC | flags.ACCURATE_RND | flags.FULL_CHR_H_INT
     if not is_hdr and frame.color_primaries not in TO_BT709:
-        return frame.to_ndarray(format="rgb24", width=width, interpolation=exact)
-    signal = frame.to_ndarray(format="rgb48le", width=width, interpolation=exact)
+        return np.asarray(frame.to_ndarray(format="rgb24", width=width, interpolation=exact), np.uint8)
+    signal = np.asarray(frame.to_ndarray(format="rgb48le", width=width, interpolation=exact), np.uint16)
     matrix = np.array(TO_BT709.get(frame.color_primaries, np.eye(3)), np.float32)
     bands = np.array_split(signal, 1 + len(signal) // _ROWS_PER_BAND)
     return np.concatenate([_convert(band, frame.color_trc, matrix) for band in bands])

@@ -61,7 +61,7 @@ def _survey(video: Path, report: Report) -> Survey:
         total = stream.frames or round(stated_seconds(stream) * rate)
         for number, frame in enumerate(counted("Choosing frames", decode(stream), total, report)):
             grey = reformatter.reformat(frame, width, height, "gray", interpolation="AREA").to_ndarray()
-            survey.add(grey, number / rate if frame.time is None else frame.time)
+            survey.add(np.asarray(grey, np.uint8), number / rate if frame.time is None else frame.time)
             require_not_too_long(video, survey.seconds[-1] - survey.seconds[0])
     if not survey.seconds:
         raise UserError(f"{video} holds no frame that can be decoded. Copy or export it again.")

@@ -42,10 +42,11 @@ def extract_frames(sources: list[Path], names: list[str], folder: Path, report: 
 
 
 def _write_frames(sources: list[Path], name: str, folder: Path, report: Report) -> tuple[list[Frame], list[str]]:
+    unreadable: list[str] = []
     if is_video(sources[0]):
         from core_ns.capture.posing.video import write_video_frames
 
-        frames, unreadable = write_video_frames(sources[0], folder, report), []
+        frames = write_video_frames(sources[0], folder, report)
     else:
         frames, unreadable = write_photos(sources, folder, report)
     if len(frames) < MIN_PHOTOS:
