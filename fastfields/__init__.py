@@ -3,10 +3,10 @@
 Positions and lengths are in the capture's own frame and units. Arrays are NumPy's.
 """
 
+import fastfields_warnings
 from core_ns.errors import UserError
-from core_ns.system import library_warnings
 
-with library_warnings.hidden():
+with fastfields_warnings.hidden():
     from fastfields.camera import Camera
     from fastfields.factors import FactoredGrid, Factors
     from fastfields.runs import load, train

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from nerfstudio.utils.rich_utils import CONSOLE
 
-from core_ns.system import library_warnings
+import fastfields_warnings
 
 
 @contextmanager
@@ -15,7 +15,7 @@ def quietly(is_silent: bool = True) -> Iterator[None]:
     was_silent, CONSOLE.quiet = CONSOLE.quiet, is_silent
     try:
         devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-        with torch.random.fork_rng(devices=devices), library_warnings.hidden():
+        with torch.random.fork_rng(devices=devices), fastfields_warnings.hidden():
             yield
     finally:
         CONSOLE.quiet = was_silent

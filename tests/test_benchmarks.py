@@ -39,6 +39,6 @@ def test_a_command_is_measured_and_its_failure_names_the_log(tmp_path):
 def test_copies_multiply_only_the_training_views(tmp_path):
     folder = tmp_path / "copies"
     assert link_copies(folder, write_capture(tmp_path / "scene", side=8, views=3), 10) == 30 * 8 * 8 * 4
-    for split, count in (("train", 30), ("test", 1)):
+    for split, count in (("train", 30), ("test", 2)):
         frames = json.loads((folder / f"transforms_{split}.json").read_text())["frames"]
         assert sum((folder / f"{frame['file_path']}.png").is_file() for frame in frames) == count

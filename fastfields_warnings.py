@@ -1,7 +1,8 @@
 """Hides the deprecation warnings that nerfstudio's code draws from PyTorch, about which a user can do nothing.
 
 They stay for nerfstudio's own methods and for other programs, and Python's -W flag and PYTHONWARNINGS come first.
-Every program that imports PyTorch imports this module (see `on_torch_import`), so it needs the standard library alone.
+Every program that imports PyTorch imports this module (see `on_torch_import`), so it needs the standard library alone,
+and stands outside our packages, which another checkout on the path could replace.
 """
 
 import sys

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from core_ns.system import library_warnings
+import fastfields_warnings
 
 PROJECT = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
 
@@ -45,14 +45,14 @@ def test_warnings_are_hidden_for_our_runs_alone(command, is_ours, tmp_path, monk
     Path("ours.yml").write_text("!!python/object:core_ns.config.FastTrainerConfig\n")
     Path("stock.yml").write_text("!!python/object:nerfstudio.engine.trainer.TrainerConfig\n")
     monkeypatch.setattr(sys, "argv", command.split())
-    library_warnings.on_torch_import()
+    fastfields_warnings.on_torch_import()
     assert is_shown() != is_ours
 
 
 def test_a_block_takes_back_its_own_filters_and_no_others():
-    with library_warnings.hidden():
+    with fastfields_warnings.hidden():
         warnings.filterwarnings("ignore", "a library's own")
-        with library_warnings.hidden():
+        with fastfields_warnings.hidden():
             pass
         assert not is_shown()
     assert is_shown() and len(warnings.filters) == 1
