@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from nerfstudio.cameras.cameras import CameraType
@@ -124,7 +124,6 @@ class Painter(threading.Thread):
         rotation = torch.tensor(SO3(camera.wxyz).as_matrix() * [1, -1, -1])
         pose = torch.column_stack([rotation, torch.tensor(camera.position) / VISER_NERFSTUDIO_SCALE_RATIO])
         if path.preview_render and path.preview_fov:
-            return CameraState(
-                path.preview_fov, path.preview_aspect, pose, CameraType[path.preview_camera_type.upper()]
-            )
+            lens: Any = CameraType[path.preview_camera_type.upper()]
+            return CameraState(path.preview_fov, path.preview_aspect, pose, lens)
         return CameraState(camera.fov, camera.aspect, pose, CameraType.PERSPECTIVE)

@@ -76,7 +76,7 @@ class Canvas:
             for top in range(0, height, rows):
                 if top and not is_wanted():
                     return None
-                strip = replace(camera, cy=camera.cy - top, height=min(rows, height - top))
+                strip = replace(camera, cy=camera.cy - top, height=min(rows, height - top))  # type: ignore[arg-type]
                 outputs = self._model.get_outputs_for_camera(strip, obb_box=crop)
                 if not top:
                     self._offer([*outputs, *self._diagrams])
@@ -97,12 +97,12 @@ class Canvas:
         panel = self._panel
         if name != self._shown:
             self._shown = name
-            panel.update_colormap_options(maps[name].shape[-1], maps[name].dtype)
+            panel.update_colormap_options(maps[name].shape[-1], maps[name].dtype)  # type: ignore[arg-type]
         colours = apply_colormap(maps[name], panel.colormap_options)
         if beside is not None:
             if beside != self._shown_beside:
                 self._shown_beside = beside
-                panel.update_split_colormap_options(maps[beside].shape[-1], maps[beside].dtype)
+                panel.update_split_colormap_options(maps[beside].shape[-1], maps[beside].dtype)  # type: ignore[arg-type]
             column = round(min(max(panel.split_percentage, 0), 1) * (colours.shape[1] - 1))
             right = apply_colormap(maps[beside], panel.split_colormap_options)
             colours = torch.cat([colours[:, :column], right[:, column:]], 1)

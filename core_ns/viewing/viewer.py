@@ -71,7 +71,7 @@ class FastViewer:
         self.status = StatusPanel(server, report, state, on_resume)
         self.cameras = TrainingCameras(server, pipeline, config, self._opening)
         reset = server.gui.add_button("Opening View", icon=Icon.HOME, color="gray")
-        reset.on_click(lambda event: event.client and go_to(event.client, self._opening))
+        reset.on_click(lambda event: go_to(event.client, self._opening) if event.client else None)
         self._add_tabs(pipeline, config_path.absolute())
         self.canvas = Canvas(pipeline.model, self.control_panel)
         for _, control in parse_object(pipeline, ViewerControl, ""):
