@@ -15,6 +15,7 @@ COLUMNS = {
     "position": ("position", ".4f"),
     "focal_pixels": ("focal length, px", ".1f"),
     "added_percent": ("added to a step, %", ".0f"),
+    "ratio": ("times the plain run's", ".2f"),
     "psnr_gain": ("above diffuse, dB", ".2f"),
     "fit_seconds": ("basis fit, s", ".1f"),
     "frames_per_second": ("frames a second", ".0f"),
