@@ -1,7 +1,8 @@
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.backends import DEVICE, assert_matches_definition, with_grads
+from tests.backends import DEVICE, FUSED, assert_matches_definition, run_on, with_grads
 from tests.camp_ns.rigs import KINDS, optimizer_for, refined_rays, rig, shake
 
 
@@ -38,3 +39,24 @@ def test_the_tempered_step_matches_the_definition(size):
         return optimizer.latents.detach() / size
 
     assert_matches_definition(compute)
+
+
+def test_a_step_takes_few_operations_and_none_waits_for_the_device():
+    optimizer, names = on_device(0.003), []
+    rays = run_on(FUSED, lambda: refined_rays(optimizer, 8))
+
+    class Listing(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            names.extend([] if operation.is_view else [operation.overloadpacket.__name__])
+            return operation(*args, **kwargs or {})
+
+    def step():
+        with Listing():
+            optimizer.before_step(1)
+            optimizer.apply_to_raybundle(rays)
+            torch.autograd.backward([rays.origins, rays.directions], [rays.directions.detach()] * 2)
+            optimizer.after_step(1e-3)
+
+    run_on(FUSED, step)
+    assert 0 < len(names) <= 32  # Adam and the field's gradients for the rays take 8 more
+    assert not {"_local_scalar_dense", "nonzero", "index", "_to_copy"} & set(names)
