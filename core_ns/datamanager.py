@@ -147,7 +147,9 @@ class FastDataManager(VanillaDataManager):
         if not outputs.image_filenames:  # stock dataparsers hold nothing out of a small capture
             outputs = self.train_dataparser_outputs
             outputs = replace(outputs, metadata={**outputs.metadata, "held_out": False})
-        return self._dataset(outputs)
+        dataset = self._dataset(outputs)
+        dataset.split = split
+        return dataset
 
     def dataset(self, split: str) -> StoredDataset:
         """The views of "train", "val" or "test"."""

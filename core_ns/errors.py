@@ -13,6 +13,7 @@ if sys.platform == "linux":
 _FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 # PyTorch and OpenCV have no class for a failed allocation on the CPU.
 _ALLOCATOR_WORDS = "can't allocate memory", "out of memory", "std::bad_alloc", "Insufficient memory"
+_GPU_WORDS = "CUDA out of memory", "CUDA error: out of memory", "CUDA_ERROR_OUT_OF_MEMORY"
 # Under ulimit -v, the first thing to fail is as often a thread's stack or a library that is loaded late.
 _ADDRESS_SPACE_WORDS = "can't start new thread", "failed to map segment", "annot allocate memory"
 
@@ -35,7 +36,7 @@ def plain_cause(error: BaseException | None) -> str | None:
         return str(error).rpartition(relayed)[2].strip()
     if isinstance(error, OSError) and code in _FULL_DISK:
         return f"Cannot write {error.filename or 'a file'}: {error.strerror}. Free some space, or choose another place."
-    if "CUDA out of memory" in str(error):
+    if any(words in str(error) for words in _GPU_WORDS):
         return "The GPU's memory ran out. Close what else uses it, or ask for a lower resolution or smaller batches."
     if _is_lack_of_memory(error):
         return (

@@ -82,7 +82,8 @@ class FastPipeline(VanillaPipeline):
     def scene(self) -> Scene:
         """The model and the cameras as they are now."""
         datamanager, folder = self.datamanager, self.datamanager.photo_folder()
-        held_out = datamanager.held_out_dataset("test")
+        held_out, cameras = datamanager.held_out_dataset("test"), self.training_cameras()
+        is_held_out = held_out.metadata.get("held_out", True)
 
         def names(dataset: Any) -> list[str]:
             paths = dataset.image_filenames
@@ -90,10 +91,10 @@ class FastPipeline(VanillaPipeline):
 
         return Scene(
             model=self.model,
-            cameras=self.training_cameras(),
-            held_out_cameras=self.as_scored(held_out.cameras),
+            cameras=cameras,
+            held_out_cameras=self.as_scored(held_out.cameras) if is_held_out else cameras,
             names=names(datamanager.train_dataset),
-            held_out_names=names(held_out) if held_out.metadata.get("held_out", True) else [],
+            held_out_names=names(held_out) if is_held_out else [],
             outputs=datamanager.train_dataparser_outputs,
             data=datamanager.config.data,
             views=datamanager.dataset,

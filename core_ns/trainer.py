@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -154,7 +155,7 @@ class FastTrainer(Trainer):
                 )
         optimizers = FastOptimizers(groups, self.pipeline.get_param_groups())
         if self._resumed is not None:
-            self._restore(self._resumed.checkpoint, optimizers)
+            self._restore(self._resumed.checkpoint, self._resumed.source, optimizers)
             self._resumed = None
         self._run.claim_folder()  # only now, so that a command that is refused leaves no folder
         self.config.timestamp = self._run.config.timestamp
@@ -169,12 +170,13 @@ class FastTrainer(Trainer):
     def _load_checkpoint(self) -> None:
         """Done in `setup_optimizers`, before the viewer's thread can render a half-loaded model."""
 
-    def _restore(self, checkpoint: dict[str, Any], optimizers: Optimizers) -> None:
+    def _restore(self, checkpoint: dict[str, Any], source: Path, optimizers: Optimizers) -> None:
         self.pipeline.load_pipeline(checkpoint["pipeline"], checkpoint["step"])
         self._start_step = self._steps_done = checkpoint["step"] + 1
         if self.finished:
             say(f"The run has already finished its {self._steps_done} steps, so there is nothing left to train.")
-            say("To train on, give a higher --max-num-iterations.")
+            command = "ns-train", self.config.method_name, "--load-dir", source, "--max-num-iterations"
+            say(f"To train on: {shlex.join(map(str, command))} {2 * self._steps_done}")
             return
         is_restart = self._steps_done == self.plan.restart_step
         if is_restart and self._steps_done == checkpoint["settings"]["max_num_iterations"]:

@@ -37,7 +37,7 @@ def load(path: PathLike, *, data: PathLike | None = None, device: Device | None 
         UserError: With the cause, if there is no such run or it is damaged.
     """
     with quietly():
-        return Scene(open_scene(Path(path), None if data is None else Path(data), _checked(device)))
+        return Scene(open_scene(Path(path), None if data is None else Path(data), _checked(device)), Path(path))
 
 
 def train(
@@ -57,7 +57,7 @@ def train(
         method: What to train.
         steps: The length of the run. By default the method's own.
         settings: Values by the names of ns-train's flags, such as `{"pipeline.model.resolution": 200}`.
-        output_dir: Save the run below this folder, as ns-train would. By default nothing is saved.
+        output_dir: Save the run below this folder, as ns-train would, at `scene.path`. By default nothing is saved.
         device: By default CUDA where it works, and else the CPU.
         verbose: Print what was read, and the progress.
 
@@ -72,12 +72,14 @@ def train(
     config.data = None if data is None else Path(data)
     config.machine.device_type = _checked(device) or config.machine.device_type
     config.set_timestamp()
-    with quietly(not verbose), ExitStack() as stack:
+    with quietly(not verbose), torch.enable_grad(), ExitStack() as stack:
         # nerfstudio's trainer always writes a few small files.
         config.output_dir = Path(output_dir or stack.enter_context(tempfile.TemporaryDirectory()))
         torch.manual_seed(config.machine.seed)
         try:
-            trainer = config.setup()
+            trainer = config.setup(
+                local_rank=torch.cuda.current_device() if config.machine.device_type == "cuda" else 0
+            )
             config.vis, config.steps_per_eval_batch = "none", 0  # after the trainer has copied what it will save
             trainer.reports_end, trainer.saves = verbose and output_dir is not None, output_dir is not None
             trainer.setup()
@@ -87,7 +89,7 @@ def train(
             raise KeyboardInterrupt from None
         trainer.pipeline.zero_grad()
         trainer.pipeline.datamanager.forget_photos()
-        return Scene(trainer.pipeline.eval().scene())
+        return Scene(trainer.pipeline.eval().scene(), trainer.base_dir if output_dir else None)
 
 
 def _checked(device: Device | None) -> Device | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,7 +43,9 @@ class Picture:
 class Scene:
     """What `load` and `train` return. It needs no photo. Positions and lengths are those of the capture."""
 
-    def __init__(self, scene: stored.Scene) -> None:
+    def __init__(self, scene: stored.Scene, path: Path | None) -> None:
+        self.path = path
+        """What `load` opens this scene from, or None if it was not saved."""
         self._scene = scene
         self._to_input = scene.to_input_frame.numpy()
         self._to_model = np.linalg.inv(self._to_input)

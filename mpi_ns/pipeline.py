@@ -108,6 +108,8 @@ class MPIPipeline(FastPipeline):
         plan = cast(Any, attributes.trainer).plan
         self._steps, restart = plan.steps, plan.restart_step
         self._geometry_steps = restart + self._geometry_share(plan.steps - restart)
+        if restart >= plan.first_steps and plan.steps - restart < 2 * self.model.config.basis_steps:
+            self._geometry_steps = restart  # too few to fit the view basis anew, so they go to the one that is there
         if restart and self._geometry_steps > restart:
             # The added steps take up the levels where they stood, or else repeat the finest one.
             done = min(restart / max(self._geometry_share(plan.first_steps), 1), 1 - LEVELS[-1].share)

@@ -27,7 +27,6 @@ from tensorf_ns.ops.space import FAR
 from tensorf_ns.rendering.plane_view import PlaneView
 from tensorf_ns.rendering.samplers import SAMPLERS
 from tensorf_ns.rendering.view import View, shade
-from tensorf_ns.sizes import rays_per_chunk
 from tensorf_ns.training.losses import exposure_loss, floater_losses, ray_shares
 
 
@@ -39,8 +38,6 @@ class TensoRFModel(Model):
 
     def populate_modules(self) -> None:
         config = self.config
-        device = torch.device(self.kwargs.get("device", "cpu"))
-        config.eval_num_rays_per_chunk = config.eval_num_rays_per_chunk or rays_per_chunk(device)
         density = Factors(config.decomposition, config.density_rank)
         appearance = Factors(config.decomposition, config.appearance_rank)
         components = appearance.layout.components

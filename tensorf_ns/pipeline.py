@@ -19,7 +19,7 @@ from tensorf_ns.config import TensoRFPipelineConfig
 from tensorf_ns.field.placement import space_for
 from tensorf_ns.model import TensoRFModel
 from tensorf_ns.optimizer import TableAdam
-from tensorf_ns.sizes import samples_per_batch
+from tensorf_ns.sizes import rays_per_chunk, samples_per_batch
 from tensorf_ns.training.growth import Growth, first_resolution, require_matter
 from tensorf_ns.training.shrinking import content_bounds
 
@@ -33,6 +33,11 @@ class TensoRFPipeline(FastPipeline):
     config: TensoRFPipelineConfig
     datamanager: FastDataManager
     model: TensoRFModel
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        config = self.config.model  # only now is it known whether the kernels compile
+        config.eval_num_rays_per_chunk = config.eval_num_rays_per_chunk or rays_per_chunk(self.device)
 
     @cached_property
     def _samples_per_batch(self) -> int:

@@ -21,6 +21,7 @@ class StoredDataset(CaptureDataset):
 
     store: PixelStore | None = None
     saved: SavedCapture | None = None
+    split = "train"
 
     @property
     def image_filenames(self) -> list[Path]:
@@ -30,7 +31,7 @@ class StoredDataset(CaptureDataset):
     def find_photos(self) -> None:
         """Makes the file names true, or raises a `UserError` that asks for the capture's place."""
         if self.saved is not None:
-            self.saved.find_photos()
+            self.saved.find_photos(self.split)
 
     def get_numpy_image(self, image_idx: int) -> NDArray[np.uint8]:
         if self.store is not None:

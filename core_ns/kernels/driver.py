@@ -41,6 +41,8 @@ class LoadedKernel:
         self._lock = threading.Lock()
 
     def __call__(self, items: int, arguments: Sequence[Any]) -> None:
+        if torch.cuda.current_device() != self._device:
+            raise RuntimeError(f"this process has its kernels on GPU {self._device}, and can use no other")
         blocks = -(-items * self._threads_per_item // _BLOCK_THREADS)
         values = [value.data_ptr() if isinstance(value, torch.Tensor) else value for value in arguments]
         stream = torch._C._cuda_getCurrentRawStream(self._device)  # the public way builds an object each time

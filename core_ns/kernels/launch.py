@@ -88,10 +88,10 @@ def _probe(work: Work, flag: Floats) -> None:
 @functools.cache
 def _cuda_failure() -> str | None:
     """Why CUDA kernels cannot run here, or None if they can."""
+    flag = torch.zeros(1, device="cuda")  # if even this fails, numba-cuda is not to blame
     try:
         from core_ns.kernels.cuda import cuda_kernel
 
-        flag = torch.zeros(1, device="cuda")
         cuda_kernel(_probe, 1)(1, [flag])
         return None if flag.item() else "a test kernel did not run"
     except Exception as error:  # numba-cuda reports a missing or mismatched toolkit with many kinds of exception

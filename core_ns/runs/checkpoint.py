@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -73,6 +74,9 @@ def require_entries(state: Mapping[str, Any], *names: str) -> None:
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Load a checkpoint onto the CPU, running no code from it."""
     try:
+        with zipfile.ZipFile(path) as archive:  # PyTorch does not look at the checksums that it wrote
+            if archive.testzip():
+                raise zipfile.BadZipFile
         state = torch.load(path, map_location="cpu", weights_only=True)
         pipeline_state = state["pipeline"]
     except Exception as error:  # torch raises half a dozen types, depending on where the damage is

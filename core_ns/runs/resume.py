@@ -86,6 +86,8 @@ def settle_config(config: TrainerConfig) -> Resumed | None:
                 f"Going on from {resumed.source.name} in its own folder would replace later checkpoints. "
                 "Leave out --timestamp."
             )
+    elif resumed is None and config.load_step is not None:  # --load-config, which nerfstudio does not pass on
+        say(f"Starting anew, since {folder} holds no checkpoint. A run that has moved goes on with --load-dir.")
 
     config.max_num_iterations = int(config.max_num_iterations)
     # Saved in config.yml, these would send later commands to files that the new run folder lacks.

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from core_ns.capture.files import FileFinder
+from core_ns.capture.images import read_size, spread_evenly
 from core_ns.data.dataset import CaptureDataset
 from core_ns.errors import UserError
 from core_ns.runs.checkpoint import require_entries
@@ -24,7 +25,8 @@ from core_ns.runs.thumbnails import PHOTO_SIDE, ImageFiles, encode_mask, encode_
 
 DATA_VARIABLE = "FASTFIELDS_DATA"
 """Stands in for --data in those of nerfstudio's commands that have no such flag."""
-_COMPARED_PHOTOS = 4
+_COMPARED_PHOTOS = 3
+"""Of each split."""
 
 
 class SavedCapture:
@@ -42,10 +44,11 @@ class SavedCapture:
         places: Sequence[Path] = (),
         folder_of: Callable[[Path, list[DataparserOutputs]], Path] = lambda place, splits: place,
     ) -> None:
-        require_entries(state, "folder", "splits", "thumbnails", "masks")
+        require_entries(state, "folder", "splits", "thumbnails", "masks", "samples")
         self.state, self._places, self._folder_of = state, list(places), folder_of
         self._thumbnails, self._masks = ImageFiles(**state["thumbnails"]), ImageFiles(**state["masks"])
         self._outputs: dict[str, DataparserOutputs] = {}
+        self._checked_splits = {"train"}
         self.place: Path | None = None
         """Where `find_photos` found the capture."""
 
@@ -63,7 +66,8 @@ class SavedCapture:
             outputs = dataset._dataparser_outputs
             splits[name] = pack_outputs(replace(outputs, metadata={**outputs.metadata, **dataset.findings()}), folder)
         files = {"thumbnails": vars(ImageFiles.of(thumbnails)), "masks": vars(ImageFiles.of(masks))}
-        return cls({"folder": str(folder), "splits": splits, **files})
+        samples = {name: _sample(dataset) for name, dataset in datasets.items()}
+        return cls({"folder": str(folder), "splits": splits, "samples": samples, **files})
 
     @property
     def folder(self) -> Path:
@@ -84,16 +88,35 @@ class SavedCapture:
         """A training view's coarse mask at a width and height, or None if the capture has no masks."""
         return np.array(self._masks[view].resize(size, Image.Resampling.NEAREST)) if len(self._masks) else None
 
-    def find_photos(self) -> None:
-        """Points the outputs at the photos, in the first place that has them."""
+    def find_photos(self, split: str = "train") -> None:
+        """Points the outputs at the first place that has the training photos, and checks those of `split` there."""
         faults = []
         for place in self._places if self.place is None else ():
             try:
-                return self._move_to(place)
+                self._move_to(place)
+                break
             except UserError as fault:
                 faults.append(fault)
-        if faults:
-            raise photos_needed(str(faults[0]))
+        try:
+            if faults and self.place is None:
+                raise faults[0]
+            if split not in self._checked_splits:
+                self._check(split, self.get_dataparser_outputs(split), self.folder)
+                self._checked_splits.add(split)
+        except UserError as fault:
+            raise photos_needed(str(fault)) from None
+
+    def _check(self, split: str, outputs: DataparserOutputs, place: Path) -> None:
+        paths, sample = outputs.image_filenames, self.state["samples"][split]
+        if missing := [path for path in paths if not path.is_file()]:
+            kind = "training" if split == "train" else "held-out"
+            raise UserError(f"{place} lacks {len(missing)} of the {len(paths)} {kind} photos, such as {missing[0]}.")
+        photos, thumbnails = _reduced(outputs), ImageFiles(**sample["thumbnails"])
+        for index, (view, needed) in enumerate(zip(sample["views"], sample["sides"], strict=True)):
+            if (side := max(read_size(paths[view]))) < needed - 1:
+                raise UserError(f"{paths[view]} has been reduced to {side} pixels, and the run uses {needed}.")
+            if not look_alike(_thumbnail(photos, view), np.array(thumbnails[index])):
+                raise UserError(f"{paths[view]} is not the photo that the run had, so that is another capture.")
 
     def _move_to(self, place: Path) -> None:
         folder = self._folder_of(place, [unpack_outputs(state, Path) for state in self.state["splits"].values()])
@@ -103,13 +126,7 @@ class SavedCapture:
             return finder.find(name) or folder / name
 
         found = {split: unpack_outputs(state, locate) for split, state in self.state["splits"].items()}
-        paths = found["train"].image_filenames
-        if missing := [path for path in paths if not path.is_file()]:
-            raise UserError(f"{place} lacks {len(missing)} of the {len(paths)} training photos, such as {missing[0]}.")
-        photos = _reduced(found["train"])
-        for view in range(0, len(paths), -(-len(paths) // _COMPARED_PHOTOS)):
-            if not look_alike(_thumbnail(photos, view), self.thumbnail(view)):
-                raise UserError(f"{paths[view]} is not the photo that it was trained on, so that is another capture.")
+        self._check("train", found["train"], place)
         for split, outputs in found.items():  # in place, for the datasets that hold them
             vars(self.get_dataparser_outputs(split)).update(vars(outputs))
         self.state, self.place = self.state | {"folder": str(folder)}, place
@@ -120,6 +137,18 @@ def photos_needed(cause: str) -> UserError:
     has_flag = command is None or hasattr(command, "data")
     remedy = "with --data" if has_flag else f"by putting {DATA_VARIABLE}=PATH before the command"
     return UserError(f"This needs the run's photos, but {cause} Name the capture's place {remedy}.")
+
+
+def _sample(dataset: CaptureDataset) -> dict[str, Any]:
+    """A few views by which to know the photos again: their thumbnails, and the longer side that each must have."""
+    outputs, cameras = dataset._dataparser_outputs, dataset.cameras
+    views, photos = spread_evenly(range(len(dataset)), _COMPARED_PHOTOS), _reduced(outputs)
+    used = torch.maximum(cameras.width, cameras.height)
+    return {
+        "views": views,
+        "sides": [min(int(used[view]), max(read_size(outputs.image_filenames[view]))) for view in views],
+        "thumbnails": vars(ImageFiles.of([encode_thumbnail(_thumbnail(photos, view)) for view in views])),
+    }
 
 
 def _thumbnail(photos: CaptureDataset, view: int) -> NDArray[np.uint8]:

@@ -81,8 +81,10 @@ def restore_settings(config: TrainerConfig, saved: dict[str, Any]) -> list[str]:
 
 
 def apply_settings(config: TrainerConfig, values: Mapping[str, Any]) -> None:
-    """Set parts of the plan by the names of their flags, checked as the command line would check them."""
-    known = plan_settings(config)
+    """Set values by the names of their flags, checked as the command line would check them."""
+    known = {*plan_settings(config), "experiment_name"}
+    for part in ("pipeline.datamanager", "pipeline.model"):
+        known |= {f"{part}.{name}" for name in FREE_FIELDS - {"data"} if hasattr(get_setting(config, part), name)}
     for flag, value in values.items():
         if (name := flag.lstrip("-").replace("-", "_")) not in known or name == DATAPARSER:
             guesses = difflib.get_close_matches(name, known) or [each for each in known if each.endswith(f".{name}")]

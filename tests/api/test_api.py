@@ -19,6 +19,7 @@ from core_ns.demo.scene import DemoScene
 from tests.runs import at_step, evaluate, load, run_folder
 
 SMALL = {"pipeline.model.start-resolution": 24, "pipeline.model.resolution": 64, "pipeline.samples_per_batch": 4096}
+SMALL |= {"pipeline.model.eval-num-rays-per-chunk": 8192}
 SHIFT, SCALE = np.array([5e5, -4e6, 300]), 7.0
 """From the demo scene's frame to the capture's, which is as far out as a surveyor's."""
 
@@ -42,9 +43,10 @@ def run(capture, tmp_path_factory):
     """Its capture is deleted, and it is moved."""
     folder = tmp_path_factory.mktemp("api")
     copy = shutil.copytree(capture, folder / "capture")
-    fastfields.train(copy, steps=300, settings=SMALL, output_dir=folder / "outputs")
+    with torch.no_grad():
+        saved = fastfields.train(copy, steps=300, settings=SMALL, output_dir=folder / "outputs").path
     shutil.rmtree(copy)
-    return run_folder(folder / "outputs").rename(folder / "moved")
+    return saved.rename(folder / "moved")
 
 
 @pytest.fixture(scope="module")

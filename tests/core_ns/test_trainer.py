@@ -11,6 +11,7 @@ from nerfstudio.configs.method_configs import all_methods
 from nerfstudio.scripts import train as ns_train
 from nerfstudio.utils import writer
 from nerfstudio.utils.eval_utils import eval_setup
+from PIL import Image
 
 from core_ns.errors import UserError
 from core_ns.runs.opening import open_scene
@@ -177,18 +178,23 @@ def test_impossible_flags_are_refused_and_leave_nothing(stopped, tmp_path, flags
     assert not list(tmp_path.iterdir())
 
 
-def test_a_moved_and_reduced_capture_is_accepted(finished, tmp_path):
+def test_a_moved_capture_is_accepted(finished, tmp_path):
     scene = write_capture(tmp_path / "scene")
     stopped = interrupt(tmp_path / "a", 10, signal.SIGINT, "--data", scene, *PLAN)
     shutil.rmtree(scene)
     with pytest.raises(UserError, match="needs the run's photos.*scene does not exist.* --data"):
         train("toy", tmp_path / "b", "--load-dir", stopped)
-    moved = write_capture(tmp_path / "moved", side=8)
+    moved = write_capture(tmp_path / "moved")
     assert_same_model(train("toy", tmp_path / "b", "--load-dir", stopped, "--data", moved), finished)
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"colour": (0, 0, 0)}, "another capture"), ({"views": 2}, "lacks 1 of the 3 training")]
+    ("change", "message"),
+    [
+        ({"colour": (0, 0, 0)}, "another capture"),
+        ({"views": 2}, "lacks 1 of the 3 training"),
+        ({"side": 8}, "reduced to 8 pixels"),
+    ],
 )
 def test_another_capture_is_refused(stopped, tmp_path, change, message):
     with pytest.raises(UserError, match=message):
@@ -200,6 +206,21 @@ def test_a_resumed_run_keeps_its_cameras_whatever_the_capture_now_says(stopped, 
     reposed = write_capture(tmp_path / "reposed", distance=5, views=4)
     cameras = open_scene(train("toy", tmp_path / "out", "--load-dir", stopped, "--data", reposed)).cameras
     assert cameras.camera_to_worlds[:, 2, 3].tolist() == [4, 4, 4]
+
+
+def test_other_held_out_photos_are_not_scored(tmp_path):
+    scene = write_capture(tmp_path / "scene", views=4)
+    poses = scene / "transforms_test.json"
+    poses.write_text(poses.read_text().replace('"file_path": "', '"file_path": "test_'))
+    for name in ("0.png", "1.png"):
+        shutil.copy(scene / name, scene / f"test_{name}")
+    run = train("toy", tmp_path / "out", "--data", scene, "--max-num-iterations", 2)
+    Image.new("RGB", (16, 16)).save(scene / "test_1.png")
+    with pytest.raises(UserError, match="test_1.png is not the photo"):
+        evaluate(run)
+    (scene / "test_1.png").unlink()
+    with pytest.raises(UserError, match="lacks 1 of the 2 held-out photos.*FASTFIELDS_DATA"):
+        evaluate(run)
 
 
 def rates_of(output_dir, *flags):

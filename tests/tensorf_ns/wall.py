@@ -12,7 +12,7 @@ WALL_Z = 0.3
 
 def model_with_wall(kind, has_backdrop=False, **settings):
     torch.manual_seed(0)
-    config = TensoRFModelConfig(density_rank=1, appearance_rank=3, **settings)
+    config = TensoRFModelConfig(density_rank=1, appearance_rank=3, **{"eval_num_rays_per_chunk": 4096} | settings)
     model = config.setup(scene_box=SceneBox(torch.tensor([[-1.0] * 3, [1.0] * 3])), num_train_data=2)
     shell = 0.5 * (kind == CONTRACT)
     matrix = (1.0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 2 * (kind == NDC))

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from core_ns.errors import UserError
-from core_ns.runs.checkpoint import list_checkpoints, write_checkpoint
+from core_ns.runs.checkpoint import list_checkpoints, read_checkpoint, write_checkpoint
 from core_ns.system.files import atomic_write
 from tests.runs import file_size_limit
 
@@ -24,6 +24,14 @@ def test_a_file_keeps_its_old_content_until_the_new_is_whole(tmp_path):
         file.flush()
         assert path.read_bytes() == b"old"
     assert path.read_bytes() == b"new"
+
+
+def test_damage_inside_a_tensor_is_noticed(tmp_path):
+    path = write_checkpoint(tmp_path / "models", {"step": 1, "pipeline": {"values": torch.ones(10_000)}})
+    content = path.read_bytes()
+    path.write_bytes(content[:9000] + bytes(8) + content[9008:])
+    with pytest.raises(UserError, match="damaged"):
+        read_checkpoint(path)
 
 
 def test_stray_files_are_not_listed(tmp_path):
