@@ -194,6 +194,8 @@ class FastTrainer(Trainer):
     def train(self) -> None:
         try:
             with self._run, self._stop_request.listening():
+                if self.training_state == "paused" and self._steps_done:  # the viewer's commands name the new folder
+                    self.save_checkpoint(self._steps_done - 1)
                 super().train()
         except Exception:
             if self._run.last_checkpoint is not None:

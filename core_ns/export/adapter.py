@@ -47,6 +47,8 @@ def adapt_command(pipeline: Any) -> None:
     if kind == "ExportMarchingCubesMesh":
         require_cuda()
     datamanager.draws_colours = False
+    if hasattr(flags, "normal_method") and not getattr(pipeline.model.config, "predict_normals", True):
+        flags.normal_method = "open3d"  # nerfacto has no normals of its own unless it was trained with them
     if (getattr(flags, "bounding_box_min", None), getattr(flags, "bounding_box_max", None)) == _STOCK_BOX:
         flags.bounding_box_min, flags.bounding_box_max = map(tuple, pipeline.model.scene_box.aabb.tolist())
     _flags_of[pipeline] = flags

@@ -39,8 +39,13 @@ def mend_ns_viewer() -> None:
     def start_viewer(config: Any, pipeline: FastPipeline, step: int) -> None:
         show_run(config.viewer, command.load_config, pipeline, Report(step + 1, config.max_num_iterations))
 
-    if command.vis == "viewer":
-        vars(sys.modules[type(command).__module__])["_start_viewer"] = start_viewer
+    def start_legacy_viewer(config: Any, pipeline: FastPipeline, step: int) -> None:
+        pipeline.datamanager.get_datapath = config.get_base_dir  # where it saves camera paths
+        start_stock_viewer(config, pipeline, step)
+
+    script = vars(sys.modules[type(command).__module__])
+    start_stock_viewer = script["_start_viewer"]
+    script["_start_viewer"] = start_viewer if command.vis == "viewer" else start_legacy_viewer
 
 
 def show_run(config: ViewerConfig, config_path: Path, pipeline: FastPipeline, report: Report) -> None:

@@ -44,7 +44,7 @@ class Painter(threading.Thread):
         self._is_running = True
         self._shown_step = -1
         self._shown_time = self._start_time = time.monotonic()
-        self._error: str | None = None
+        self._error: type | None = None
 
     def redraw(self) -> None:
         """The camera or a control has changed."""
@@ -67,9 +67,10 @@ class Painter(threading.Thread):
                     self.frustums.update()
             except Exception as error:  # whatever went wrong, the next change must get its picture
                 self._pace.is_refining, self._shown_step = False, self._viewer.status.steps_done
-                if repr(error) != self._error and self._is_running:
+                self._shown_time = time.monotonic()  # or a lasting error would be retried at once, and starve training
+                if type(error) is not self._error and self._is_running:
                     report_error(self._client, "This picture could not be drawn", error)
-                self._error = repr(error)
+                self._error = type(error)
 
     def _paint_if_due(self, has_changed: bool) -> None:
         viewer, pace, status = self._viewer, self._pace, self._viewer.status

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -41,11 +42,11 @@ class RenderTab:
         self._controls["Play"].visible = True
 
     def _adder(self, method: str) -> Callable[..., Any]:
-        def add(label: str, **settings: Any) -> Any:
+        def add(label: str, *arguments: Any, **settings: Any) -> Any:
             if label == "Default FOV":
                 settings["initial_value"] = self._degrees
-            control = self._controls[label] = getattr(self._gui, method)(label, **settings)
-            mended = {"Generate Command": self._generate, "Load Path": _load}.get(label)
+            control = self._controls[label] = getattr(self._gui, method)(label, *arguments, **settings)
+            mended = {"Generate Command": self._generate, "Load Path": self._open_load_dialog}.get(label)
             return control if mended is None else _routed(control, mended)
 
         return add
@@ -67,13 +68,25 @@ class RenderTab:
             text = command_markdown(command, self._note())
             stock(_with_gui(event, add_markdown=lambda _: client.gui.add_markdown(text)))
 
+    def _open_load_dialog(self, stock: _Callback, event: GuiEvent) -> None:
+        client = event.client
+        assert client is not None
 
-def _load(stock: _Callback, event: GuiEvent) -> None:
-    """Opens the dialog Load Path, or presses one of its buttons."""
-    client = event.client
-    assert client is not None
-    with reporting_errors(client, "The camera path cannot be read"):
-        stock(_with_gui(event, add_button=lambda label: _routed(client.gui.add_button(label), _load)))
+        def add_button(label: str) -> Any:
+            button = client.gui.add_button(label)
+            return _routed(button, self._load) if label == "Load" else button
+
+        with reporting_errors(client, "The camera paths cannot be listed"):
+            stock(_with_gui(event, add_button=add_button))
+
+    def _load(self, stock: _Callback, event: GuiEvent) -> None:
+        """`stock` leaves the keyframes that have the file's default field of view with the slider's."""
+        assert event.client is not None
+        with reporting_errors(event.client, "The camera path cannot be read"):
+            stock(event)
+            path = self._config_path.parent / "camera_paths" / f"{self._controls['Render name'].value}.json"
+            slider = self._controls["Default FOV"]
+            slider.value = json.loads(path.read_bytes()).get("default_fov", slider.value)
 
 
 def _routed(button: Any, route: Callable[[_Callback, GuiEvent], None]) -> Any:

@@ -8,7 +8,7 @@ from nerfstudio.configs.base_config import ViewerConfig
 from viser import ViserServer
 
 from core_ns.errors import UserError
-from core_ns.viewing.guard import guard_servers
+from core_ns.viewing.guard import guard_servers, is_loopback
 
 _NERFSTUDIO_YELLOW = 255, 211, 105
 _LAST_PORT = 65535
@@ -17,7 +17,7 @@ _LAST_PORT = 65535
 def start_server(config: ViewerConfig) -> ViserServer:
     """A server with an empty page. It takes the first free port from the one that is asked for."""
     host, port = checked_address(config)
-    guard_servers()
+    guard_servers(is_local=is_loopback(host) and not config.make_share_url)
     with rich.get_console().capture():  # its banner
         server = ViserServer(host, port, verbose=False)
     server.gui.configure_theme(

@@ -10,6 +10,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from core_ns.errors import UserError
+from core_ns.viewing.guard import is_allowed
 from core_ns.viewing.server import address_of, start_server, stop_server
 
 
@@ -39,6 +40,12 @@ def test_only_the_viewers_own_page_joins_it(server):
         assert socket.recv()
     with pytest.raises(InvalidStatus, match="403"):
         connect(url, origin="http://another.invalid", proxy=None)
+
+
+@pytest.mark.parametrize(("name", "is_own"), [("localhost", True), ("[::1]", True), ("another.invalid", False)])
+def test_a_local_viewer_is_joined_only_by_a_local_name(name, is_own):
+    headers = {"Upgrade": "websocket", "Origin": f"http://{name}:7007", "Host": f"{name}:7007"}
+    assert (is_allowed("/", headers, is_local=True), is_allowed("/", headers, is_local=False)) == (is_own, True)
 
 
 def test_a_port_out_of_range_is_refused():
