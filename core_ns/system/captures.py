@@ -14,11 +14,17 @@ from typing import Any
 
 from PIL import Image
 
+from core_ns.system.media import HEIF_SUFFIXES, RAW_SUFFIXES, is_video
+from core_ns.system.receipts import RECEIPTS
+
 _POSES_FILE = re.compile(r"transforms.*\.json|poses_bounds\.npy", re.IGNORECASE)
 _MODEL_FOLDERS = "sparse", "colmap"
 _MODEL_FILES = "cameras.*", "sparse/cameras.*", "sparse/*/cameras.*", "colmap/sparse/cameras.*", "colmap/*/*/cameras.*"
 _PICTURE_FOLDER = re.compile(r"(images|masks|depths)(_\d+)?", re.IGNORECASE)
 _FEWEST_PHOTOS, _PHOTOS_PER_OTHER_FILE = 4, 4
+_NOTE_SUFFIXES = (".xmp", ".aae", ".thm", ".lrv", ".srt", ".txt", ".ini", ".db")
+"""What cameras, file managers and people leave beside their shots."""
+_MOST_WALKED = 10_000
 
 
 def _real(path: Path) -> Path:
@@ -26,11 +32,29 @@ def _real(path: Path) -> Path:
 
 
 def _is_picture(path: Path) -> bool:
-    return path.suffix.lower() in Image.registered_extensions()
+    return path.suffix.lower() in HEIF_SUFFIXES or path.suffix.lower() in Image.registered_extensions()
 
 
 def _files(folder: Path) -> list[Path]:
     return [path for path in folder.glob("[!.]*") if path.is_file()]
+
+
+def _photos_and_others(files: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Notes count as neither, nor do the files named after a shot: Live Photos' clips, RAW files and sidecars."""
+    photos = [file for file in files if _is_picture(file) and not is_video(file)]
+    shots = {name for shot in (*photos, *filter(is_video, files)) for name in (shot, shot.with_suffix(""))}
+    rest = (file for file in set(files).difference(photos) if file.suffix.lower() not in _NOTE_SUFFIXES + RAW_SUFFIXES)
+    return photos, [file for file in rest if shots.isdisjoint((file.with_suffix(""), _twice_stripped(file)))]
+
+
+def _twice_stripped(file: Path) -> Path:
+    """`0.jpg` for `0.jpg.supplemental-metadata.json`."""
+    return file.with_suffix("").with_suffix("")
+
+
+def _are_mostly_photos(files: list[Path]) -> bool:
+    photos, others = _photos_and_others(files)
+    return len(photos) >= max(_FEWEST_PHOTOS, _PHOTOS_PER_OTHER_FILE * len(others))
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -115,7 +139,9 @@ class CaptureGuard:
             return real.parent
         if (is_poses or _is_picture(real)) and self._holds_photos(real.parent):
             return real.parent
-        return real.parent if is_poses and self._holds_photos(real.parent / "images") else None
+        if is_poses and (self._holds_photos(real.parent / "images") or self._holds_only_shots(real)):
+            return real.parent
+        return None
 
     def posed_folder(self, folder: Path) -> PosedFolder:
         """The poses that `folder` holds, which count as false if there are none."""
@@ -127,7 +153,25 @@ class CaptureGuard:
     def _holds_photos(self, folder: Path) -> bool:
         if folder not in self._has_photos:
             files = _files(folder)
-            photos = sum(map(_is_picture, files))
-            are_many = photos >= max(_FEWEST_PHOTOS, _PHOTOS_PER_OTHER_FILE * (len(files) - photos))
-            self._has_photos[folder] = are_many and not any(map(self._is_own, files))
+            self._has_photos[folder] = _are_mostly_photos(files) and not any(map(self._is_own, files))
         return self._has_photos[folder]
+
+    def _holds_only_shots(self, poses: Path) -> bool:
+        """Whether the folder of `poses` trains as one video in it or as photos below it, and holds little else."""
+        if self._is_own(poses):
+            return False
+        files = [file for file in _files(poses.parent) if not self._is_own(file)]
+        if _photos_and_others(files)[1]:
+            return _are_mostly_photos(files)
+        if sum(map(is_video, files)) == 1:
+            return True
+        for folder, below, names in os.walk(poses.parent):
+            if (place := Path(folder)) != poses.parent:
+                if RECEIPTS in below:  # an export
+                    below.clear()
+                    continue
+                if "config.yml" in names or self.posed_folder(place) or len(files) > _MOST_WALKED:
+                    return False
+                files += [place / name for name in names if name[0] != "." and not self._is_own(place / name)]
+            below[:] = [name for name in below if name[0] != "."]
+        return _are_mostly_photos(files)

@@ -145,3 +145,38 @@ def test_pictures_added_beside_an_export_make_no_capture_of_it(tmp_path):
 def test_photos_may_be_given_poses_by_the_command_for_that(tmp_path):
     export(fill(tmp_path, PHOTOS), {"transforms.json": FRAMES}, guards_photos=False)
     assert shown(tmp_path) == PHOTOS | {"transforms.json": FRAMES}
+
+
+def shots(*patterns):
+    return {pattern.format(number): "1" for pattern in patterns for number in range(4)}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        shots("{}.JPG", "{}.MOV"),
+        shots("{}.jpg", "{}.xmp", "{}.jpg.supplemental-metadata.json"),
+        shots("{}.HEIC"),
+        shots("DCIM/100APPLE/{}.JPG"),
+        shots("clip.mp4", "notes.txt"),
+    ],
+)
+def test_bare_photos_and_videos_get_no_poses(tmp_path, files):
+    export(fill(tmp_path, files) / "refined", {"transforms.json": FRAMES})
+    assert_refused(tmp_path, ["transforms.json"], "holds a capture")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        shots("renders/orbit.mp4"),
+        shots("orbit.mp4", "mesh.ply"),
+        shots("README.md", "clip.mp4", "photos/{}.jpg"),
+        shots("photos/{}.jpg", "outputs/run/config.yml"),
+        shots("lego/images/{}.jpg", "lego/poses_bounds.npy"),
+    ],
+)
+def test_poses_may_go_to_an_ordinary_folder_with_shots_in_it(tmp_path, files):
+    export(fill(tmp_path, files), {"transforms.json": FRAMES})
+    export(fill(tmp_path, {"later.mp4": "1"}), {"transforms.json": "{}"})
+    assert shown(tmp_path) == files | {"later.mp4": "1", "transforms.json": "{}"}
