@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from core_ns.errors import UserError
+from core_ns.system.media import HEIF_SUFFIXES
 
 COMMON_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
-IMAGE_SUFFIXES = (*COMMON_SUFFIXES, ".avif", ".heic", ".heif")
+IMAGE_SUFFIXES = (*COMMON_SUFFIXES, ".avif", *HEIF_SUFFIXES)
 REDUCED_FOLDER = re.compile(r"(.+)_([1-9]\d*)")
 
 # What the readers of JSON, images, arrays and COLMAP models raise on a damaged file.

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-import appdirs
+import platformdirs
 from nerfstudio.utils.rich_utils import CONSOLE
 
 from core_ns.demo.generate import write_demo_capture
@@ -16,7 +16,7 @@ VERSION = 1
 
 def cached_demo(kind: DemoKind) -> Path:
     """The folder of the default demo capture of this kind, written on first use."""
-    folder = Path(appdirs.user_cache_dir("fastfields")) / f"demo-{kind}-v{VERSION}"
+    folder = Path(platformdirs.user_cache_dir("fastfields")) / f"demo-{kind}-v{VERSION}"
     if folder.is_dir():
         return folder
     CONSOLE.out(f"Generating the demo scene in {folder}", highlight=False)

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from core_ns.capture.posing.sources import is_video
 from core_ns.errors import UserError
 from core_ns.system.captures import CaptureGuard
 from core_ns.system.destination import Destination, require_no_capture
+from core_ns.system.media import is_video
 from core_ns.system.receipts import checksum, read_receipts, write_receipt
 
 MESH, MATERIAL, TEXTURE = "mesh.obj", "material_0.mtl", "material_0.png"

@@ -10,7 +10,6 @@ from typing import Any
 
 from nerfstudio.engine.trainer import TrainerConfig
 
-from core_ns.capture.posing.sources import is_video
 from core_ns.dataparser import DEMO_DATA
 from core_ns.errors import UserError
 from core_ns.runs.checkpoint import absolute, find_checkpoint, list_checkpoints
@@ -19,6 +18,7 @@ from core_ns.runs.restoring import attach_capture, read_run
 from core_ns.runs.saved_capture import SavedCapture
 from core_ns.runs.settings import STEPS, plan_settings, restore_settings
 from core_ns.system.console import say
+from core_ns.system.media import is_video
 
 
 @dataclass(frozen=True)

@@ -6,4 +6,6 @@ from rich.text import Text
 
 def say(message: str) -> None:
     """Print text as it is: paths may hold brackets and colons, and must not be broken across lines."""
-    CONSOLE.print(Text(message), soft_wrap=True)
+    # A file's name may hold bytes that are no text, or letters that the terminal lacks.
+    printable = message.encode(CONSOLE.encoding, "backslashreplace").decode(CONSOLE.encoding)
+    CONSOLE.print(Text(printable), soft_wrap=True)

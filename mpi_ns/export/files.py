@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from core_ns.capture.posing.sources import VIDEO_SUFFIXES
+from core_ns.system.media import VIDEO_SUFFIXES
 
 PAGE, DESCRIPTION, IMAGES = "index.html", "mpi.json", "planes"
 RECORD, THUMBNAIL = "build.json", "thumbnail.jpg"

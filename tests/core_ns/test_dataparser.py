@@ -13,7 +13,7 @@ from tests.core_ns.captures import convert_to_colmap, editing, parse, refused, t
 
 @pytest.fixture
 def cache_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache.appdirs, "user_cache_dir", lambda name: str(tmp_path / name))
+    monkeypatch.setattr(cache.platformdirs, "user_cache_dir", lambda name: str(tmp_path / name))
     monkeypatch.setattr(cache, "write_demo_capture", tiny)
     return tmp_path / "fastfields"
 

@@ -13,6 +13,8 @@ from core_ns.errors import UserError
 
 MIN_SECONDS, MAX_MINUTES = 3, 30
 MIN_SIDE, MAX_SIDE = 64, 8192
+_BASE_LAYER_KIND = 7
+"""The place of `dv_bl_signal_compatibility_id` in FFmpeg's record of a Dolby Vision stream."""
 
 
 @contextmanager
@@ -33,8 +35,23 @@ def opened(video: Path) -> Iterator[av.VideoStream]:
 
 
 def decode(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+    """Its frames. Damaged packets are skipped, as players do, but most of them must be sound."""
     assert isinstance(stream.container, av.container.InputContainer)
-    return stream.container.decode(stream)
+    decoded = failed = 0
+    for packet in stream.container.demux(stream):
+        try:
+            frames = stream.codec_context.decode(packet)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            failed += 1
+        else:
+            decoded += len(frames)
+            yield from frames
+    if failed > decoded:
+        raise UserError(
+            f"{stream.container.name} is damaged: only {decoded} of its frames can be decoded. Copy or export it again."
+        )
 
 
 def stated_seconds(stream: av.VideoStream) -> float:
@@ -51,6 +68,11 @@ def require_within_limits(video: Path) -> None:
             raise UserError(
                 f"{video} is {size[0]}x{size[1]}, and each side must have {MIN_SIDE} to {MAX_SIDE:,} pixels. "
                 "Export it at 1080p or 4K."
+            )
+        if stream.codec_context.coded_side_data.get("dovi_conf", b"")[_BASE_LAYER_KIND:][:1] == b"\0":
+            raise UserError(
+                f"{video} is Dolby Vision with no HLG or PQ base layer (profile 5), so its colours cannot be read. "
+                "Export it as SDR, HLG or HDR10."
             )
         require_not_too_long(video, stated_seconds(stream))
 

@@ -9,13 +9,15 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from core_ns.capture.files import READ_ERRORS
+from core_ns.capture.formats import MOST_PIXELS, register_formats
 from core_ns.capture.images import open_image, read_orientation, read_photo, read_pixels, read_size
 from core_ns.capture.posing.frames import IMAGES, Frame, Report, for_each, save_frame
 from core_ns.errors import UserError
+from core_ns.system.media import HEIF_SUFFIXES
 
 FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
 _LENS_TAGS = ("Make", "Model", "LensModel", "FocalLength", "FocalLengthIn35mmFilm", "DigitalZoomRatio")
-_LOSSY_SUFFIXES = (".jpg", ".jpeg", ".heic", ".heif", ".avif")
+_LOSSY_SUFFIXES = (".jpg", ".jpeg", ".avif", *HEIF_SUFFIXES)
 _APP0, _APP14, _START_OF_SCAN = 0xE0, 0xEE, 0xDA
 
 
@@ -40,7 +42,10 @@ def write_photos(photos: Sequence[Path], folder: Path, report: Report) -> tuple[
     The frames are in the order in which they were taken, if all record that.
     """
     root = os.path.commonpath([photo.parent for photo in photos])
-
+    for photo in filter(_is_too_large, photos):
+        raise UserError(
+            f"{photo} has over {MOST_PIXELS // 10**6} megapixels, which is the limit. Reduce it, or move it away."
+        )
     failures: dict[Path, UserError] = {}
 
     def write(job: tuple[Path, str]) -> Frame | str:
@@ -61,10 +66,22 @@ def write_photos(photos: Sequence[Path], folder: Path, report: Report) -> tuple[
     return frames, [each for each in results if isinstance(each, str)]
 
 
+def _is_too_large(photo: Path) -> bool:
+    """Reads only the header."""
+    register_formats()
+    try:
+        with Image.open(photo) as image:
+            return image.width * image.height > MOST_PIXELS
+    except Image.DecompressionBombError:
+        return True
+    except (*READ_ERRORS, RuntimeError):  # it is named as unreadable later
+        return False
+
+
 def _write_photo(photo: Path, path: Path, label: str) -> Frame:
     size = read_size(photo, "displayed")
     with open_image(photo) as image:
-        tags = _exif_tags(image)
+        tags = exif_tags(image)
         mode = "RGBA" if image.has_transparency_data and path.suffix.lower() == ".png" else "RGB"
         is_plain_jpeg = (
             image.format in ("JPEG", "MPO")
@@ -83,7 +100,7 @@ def _write_photo(photo: Path, path: Path, label: str) -> Frame:
     return Frame(path, label, size, lens, focal_length, taken=str(tags.get("DateTimeOriginal", "")))
 
 
-def _exif_tags(image: Image.Image) -> dict:
+def exif_tags(image: Image.Image) -> dict:
     """By name. Empty if they are damaged."""
     try:
         exif = image.getexif()

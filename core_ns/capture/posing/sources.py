@@ -5,20 +5,21 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from core_ns.capture.files import IMAGE_SUFFIXES, reading, reduction_of
+from core_ns.capture.files import IMAGE_SUFFIXES, reading
+from core_ns.capture.posing.derived import PHOTO_FOLDER, without_derived
 from core_ns.errors import UserError
+from core_ns.system.media import RAW_SUFFIXES, VIDEO_SUFFIXES, is_video
 from core_ns.system.receipts import RECEIPTS, read_receipts
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".3gp", ".mpg", ".mpeg", ".wmv")
 MIN_PHOTOS, MAX_PHOTOS = 4, 2000
 
-_POSES_FILE = re.compile(
-    r"(transform|pose|camera[^/]|cams|extrinsic|trajector|bundle|sparse|colmap|(^|/)images\.)"
-    r".*(?<=\.)(json|np[yz]|txt|bin|xml|csv|out|log|pkl|ya?ml)\b|\.(nvm|cam|sfm|psx|rcproj)$",
-    re.IGNORECASE,
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_POSES_WORD = re.compile(
+    r"transforms?|(cam(era)?)?poses?|cameras?|cams|extrinsics?|trajector(y|ies)|bundler?|sparse|colmap", re.IGNORECASE
 )
-_PHOTO_FOLDER = re.compile(r"images(_\d+)?", re.IGNORECASE)
-_OTHER_FOLDER = re.compile(r"\..*|@eaDir|__MACOSX|(masks?|depths?|normals?|thumb(nail)?s)(_\d+)?", re.IGNORECASE)
+_DATA_FILE = re.compile(r"\.(json|np[yz]|txt|bin|xml|csv|out|log|pkl|ya?ml)\b", re.IGNORECASE)
+_POSES_FILE = re.compile(r"images\.(bin|txt|json).*|.*\.(nvm|cam|sfm|psx|rcproj)", re.IGNORECASE)
+_OTHER_FOLDER = re.compile(r"\..*|@eaDir|__MACOSX|thumb(s|nails?)(_\d+)?", re.IGNORECASE)
 _EXPORTED_CAPTURE = re.compile(r"transforms\.json|\d{5}\.\w+")
 """Exported poses and rendered frames count, where their own folder is named as the capture."""
 _OTHER_PICTURE = re.compile(r"dynamic_mask_.*|r_\d+_(depth|normal)_\d+")
@@ -30,21 +31,17 @@ _POSES_KEY = re.compile(
 _HEAD_BYTES = 2**16
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES and path.is_file()
-
-
 def is_bare(path: Path) -> bool:
     """Whether `path` is a video, or a folder of photos or videos with no sign of poses, be they damaged or foreign."""
     if not path.is_dir():
         return is_video(path)
-    has_pictures = False
-    for file in _walk(path):
-        if _is_photo(file) or is_video(file):
-            has_pictures = True
-        elif _holds_poses(file, path):
-            return False
-    return has_pictures
+    is_shot = (_is_photo(file) or _is_raw(file) or is_video(file) for file in _walk(path))
+    return poses_file(path) is None and any(is_shot)
+
+
+def poses_file(folder: Path) -> Path | None:
+    """The first file below `folder` that counts as poses."""
+    return next((file for file in _walk(folder) if _holds_poses(file, folder)), None)
 
 
 def list_sources(data: Path) -> list[Path]:
@@ -53,21 +50,28 @@ def list_sources(data: Path) -> list[Path]:
         raise UserError(f"{data} does not exist.")
     if is_video(data):
         return [data]
+    if _is_raw(data) and data.is_file():
+        raise _raw(data)
     if data.is_file() and not _holds_poses(data, data.parent):
         raise UserError(f"{data} is neither a video ({', '.join(VIDEO_SUFFIXES)}) nor a folder of photos.")
     folder = data if data.is_dir() else data.parent
     files = list(_walk(folder))
-    photos = sorted(filter(_is_photo, files), key=lambda path: path.parts)
+    photos = without_derived(list(filter(_is_photo, files)), folder)
     photos = _unless_too_few([photo for photo in photos if not _COMPANION.fullmatch(photo.name)], photos)
     if any(_holds_poses(file, folder) for file in files):
         # Converters leave other copies beside the ones that the poses were for.
-        posed = [photo for photo in photos if _PHOTO_FOLDER.fullmatch(photo.relative_to(folder).parts[0])]
+        posed = [photo for photo in photos if PHOTO_FOLDER.fullmatch(photo.relative_to(folder).parts[0])]
         photos = _unless_too_few(posed, photos)
-    videos = [file for file in files if is_video(file)]
     if len(photos) > MAX_PHOTOS:
         raise UserError(f"{folder} holds {len(photos):,} photos, and the limit is {MAX_PHOTOS:,}. Use fewer of them.")
     if len(photos) >= MIN_PHOTOS:
         return photos
+    videos = list(filter(is_video, files))
+    if len(videos) > 1:  # a lone one may lie beside its cover picture
+        videos = _separate_videos(files)
+    raws = list(filter(_is_raw, files))
+    if len(raws) >= MIN_PHOTOS or (len(raws) > len(photos) and not videos):
+        raise _raw(raws[0])
     if len(videos) > 1:
         raise UserError(f"{folder} holds {len(videos)} videos. Name one of them, such as {videos[0]}.")
     if not videos:
@@ -76,6 +80,26 @@ def list_sources(data: Path) -> list[Path]:
             "like. Take 20 or more, a step apart."
         )
     return videos
+
+
+def unused_videos(data: Path) -> list[Path]:
+    """The videos in the folder `data`, if its photos are posed in their stead."""
+    videos = _separate_videos(list(_walk(data)))
+    return videos if videos and not is_video(list_sources(data)[0]) else []
+
+
+def _separate_videos(files: list[Path]) -> list[Path]:
+    """Without the clips of Live Photos."""
+    stems = {file.with_suffix("") for file in files if _is_photo(file)}
+    return [file for file in files if is_video(file) and file.with_suffix("") not in stems]
+
+
+def _raw(file: Path) -> UserError:
+    return UserError(f"{file} is a RAW file, which cannot be read. Export the photos as JPEG, and name their folder.")
+
+
+def _is_raw(path: Path) -> bool:
+    return path.suffix.lower() in RAW_SUFFIXES
 
 
 def _unless_too_few(chosen: list[Path], photos: list[Path]) -> list[Path]:
@@ -87,7 +111,9 @@ def _is_photo(path: Path) -> bool:
 
 
 def _holds_poses(file: Path, root: Path) -> bool:
-    if _POSES_FILE.search(file.relative_to(root).as_posix()):
+    if _is_photo(file):
+        return False
+    if _POSES_FILE.fullmatch(file.name) or (_is_named_as_poses(file.relative_to(root)) and not _is_sidecar(file)):
         return True
     if file.suffix.lower() not in (".json", ".xmp"):
         return False
@@ -95,8 +121,22 @@ def _holds_poses(file: Path, root: Path) -> bool:
         return bool(_POSES_KEY.search(content.read(_HEAD_BYTES)))
 
 
+def _is_named_as_poses(path: Path) -> bool:
+    # Phones keep their photos in "Camera" or "Camera Roll".
+    words = [word for word in _WORD.findall(str(path.parent)) if word.lower() != "camera"] + _WORD.findall(path.name)
+    return bool(_DATA_FILE.search(path.name)) and any(map(_POSES_WORD.fullmatch, words))
+
+
+def _is_sidecar(file: Path) -> bool:
+    """Whether it is named after a photo beside it, as `a.jpg.json` or `pose_1.txt` may be."""
+    names = [file.name[: dot.start()] for dot in re.finditer(r"(?<=.)\.", file.name)]
+    if re.search(r"\d", file.stem):  # `trajectory.png` would be a plot of `trajectory.txt`
+        names += [file.stem + form for suffix in IMAGE_SUFFIXES for form in (suffix, suffix.upper())]
+    return any(_is_photo(photo) and os.path.isfile(photo) for photo in (file.parent / name for name in names))
+
+
 def _walk(root: Path) -> Iterator[Path]:
-    """The files below `root`, without hidden ones, masks, reduced copies, and our own runs and exports."""
+    """The files below `root`, without hidden ones, thumbnails, and our own runs and exports."""
     seen: set[str] = set()
     exported: set[Path] = set()
     for folder, below, names in os.walk(root, followlinks=True):
@@ -109,9 +149,6 @@ def _walk(root: Path) -> Iterator[Path]:
             written = read_receipts(Path(folder))
             if folder != str(root) or not any(map(_EXPORTED_CAPTURE.fullmatch, written)):
                 exported.update(Path(folder, name) for name in written)
-        copies = [Path(folder, name) for name in below if _PHOTO_FOLDER.fullmatch(name)]
-        copies.sort(key=lambda path: (not any(path.glob("[!.]*")), reduction_of(path)))
         below[:] = sorted(name for name in below if not _OTHER_FOLDER.fullmatch(name))
-        below[:] = [name for name in below if Path(folder, name) not in copies[1:]]
         files = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
         yield from (file for file in files if file not in exported)

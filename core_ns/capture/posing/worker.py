@@ -11,6 +11,7 @@ from typing import TextIO
 
 import cv2
 
+from core_ns.capture.posing.copies import without_copies
 from core_ns.capture.posing.frames import Frame, Report
 from core_ns.capture.posing.photos import write_photos
 from core_ns.capture.posing.sources import MIN_PHOTOS, is_video
@@ -22,13 +23,13 @@ def make_capture(sources: list[Path], name: str, folder: Path, report: Report) -
     from core_ns.capture.posing.solver import Solver
     from core_ns.capture.posing.writing import write_capture
 
-    frames, unreadable = _write_frames(sources, name, folder, report)
+    frames, unused = _write_frames(sources, name, folder, report)
     solver = Solver(frames, name, folder, report)
     solution = solver.solve()
     assert solution.model is not None
     placed = set(solution.views)
     left_out = [frame.label for view, frame in enumerate(frames) if view not in placed]
-    write_capture(solution.model, solution.views, solver.graph, folder, left_out + list(unreadable))
+    write_capture(solution.model, solution.views, solver.graph, folder, left_out + unused)
 
 
 def extract_frames(sources: list[Path], names: list[str], folder: Path, report: Report) -> None:
@@ -42,16 +43,23 @@ def extract_frames(sources: list[Path], names: list[str], folder: Path, report: 
 
 
 def _write_frames(sources: list[Path], name: str, folder: Path, report: Report) -> tuple[list[Frame], list[str]]:
-    unreadable: list[str] = []
+    unused: list[str] = []
     if is_video(sources[0]):
         from core_ns.capture.posing.video import write_video_frames
 
         frames = write_video_frames(sources[0], folder, report)
     else:
-        frames, unreadable = write_photos(sources, folder, report)
+        frames, unused = write_photos(sources, folder, report)
+        frames, copies = without_copies(frames, report)
+        unused += copies
+        if len(frames) < MIN_PHOTOS and copies:
+            raise UserError(
+                f"{name} shows only {len(frames)} different picture(s): the rest are copies, or the camera does not "
+                "move. Walk around the subject, and take 20 or more."
+            )
     if len(frames) < MIN_PHOTOS:
         raise UserError(f"{name} gives {len(frames)} usable picture(s), and at least {MIN_PHOTOS} are needed.")
-    return frames, unreadable
+    return frames, unused
 
 
 def _end_with_parent(folder: Path) -> None:

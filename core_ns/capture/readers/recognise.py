@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from core_ns.capture.checks.poses import check_poses
+from core_ns.capture.posing.sources import poses_file
 from core_ns.capture.readers.colmap import find_models, read_colmap
 from core_ns.capture.readers.llff import POSES_NAME, read_llff
 from core_ns.capture.readers.transforms_json import read_blender, read_transforms
@@ -60,7 +61,9 @@ def _read(path: Path, mend: bool) -> Capture:
         return capture if capture.views or not (folder / POSES_NAME).is_file() else read_llff(folder / POSES_NAME, mend)
     elif (folder / POSES_NAME).is_file():
         return read_llff(folder / POSES_NAME, mend)
+    found = poses_file(path)
+    cause = f" {found} seems to hold poses of another kind, so the photos are not taken as bare." if found else ""
     raise UserError(
         f"{path} is not a capture: expected transforms.json, transforms_train.json, a COLMAP model in sparse or "
-        f"colmap/sparse, or {POSES_NAME}. To find the poses of photos or a video, run ns-camp poses."
+        f"colmap/sparse, or {POSES_NAME}.{cause} To find the poses of photos or a video, run ns-camp poses."
     )

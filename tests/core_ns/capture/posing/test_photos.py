@@ -6,10 +6,11 @@ from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from benchmarks.clips import FOCAL_LENGTH, orbit_pose
 from core_ns.capture.formats import register_formats
+from core_ns.capture.posing.copies import without_copies
 from core_ns.capture.posing.photos import frame_names, write_photos
 from core_ns.capture.posing.sources import MAX_PHOTOS, is_bare, list_sources
 from tests.core_ns.capture.posing.shots import ROOM, SECRET, SIZE, exif_of, save_photo
-from tests.core_ns.captures import refused
+from tests.core_ns.captures import parse, refused
 
 PIXELS = ROOM.photo(orbit_pose(0), SIZE)
 FOUR = ["a.jpg", "b.JPG", "c.heic", "more/d.png"]
@@ -100,11 +101,88 @@ def test_a_folder_stands_for_its_one_video(tmp_path):
     ("names", "phrase"),
     [
         (FOUR[:3], "holds 3 photo(s), and at least 4"),
+        ([f"{number}.{kind}" for number in range(3) for kind in ("HEIC", "MOV")], "holds 3 photo(s)"),
+        (["a.CR3", "b.nef", "c.dng", "d.ARW"], "Export the photos as JPEG"),
         (["a.mp4", "b.mp4"], "holds 2 videos. Name one"),
         ([f"{number}.jpg" for number in range(MAX_PHOTOS + 1)], "2,001 photos, and the limit is 2,000"),
     ],
 )
 def test_folders_outside_the_limits_are_refused(tmp_path, names, phrase):
     touch(tmp_path, names)
+    assert is_bare(tmp_path)
     with refused(str(tmp_path), phrase):
         list_sources(tmp_path)
+
+
+def numbered(pattern, start=0):
+    return [pattern.format(number) for number in range(start, start + 4)]
+
+
+def listed(folder):
+    return [path.relative_to(folder).as_posix() for path in list_sources(folder)]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "other"),
+    [
+        ("Camera Roll/{}.jpg", "Camera Roll/0.jpg.supplemental-metadata.json"),
+        ("Camera Roll/{}.jpg", "Camera Roll/notes.txt"),
+        ("{}.HIF", "purpose.txt"),
+        ("transformer_{}.jpg", "transformer_0.jpg.json"),
+        ("pose_{}.jpg", "pose_0.jpg.json"),
+        ("pose_{}.JPG", "pose_0.txt"),
+    ],
+)
+def test_notes_and_sidecars_are_no_poses(tmp_path, pattern, other):
+    touch(tmp_path, [*numbered(pattern), other])
+    assert is_bare(tmp_path) and listed(tmp_path) == numbered(pattern)
+
+
+@pytest.mark.parametrize("name", ["CameraPoses.csv", "poses/a.jpg.txt", "a.txt.d/camera.json"])
+def test_the_file_that_counts_as_poses_is_named(tmp_path, name):
+    touch(tmp_path, [*FOUR, name])
+    with refused("is not a capture", f"{tmp_path / name} seems to hold poses"):
+        parse(tmp_path)
+
+
+@pytest.mark.parametrize(("first", "second"), [("images_1", "images_2"), ("wide", "normal"), ("front", "mask")])
+def test_a_folder_is_skipped_only_if_it_mirrors_other_photos(tmp_path, first, second):
+    photos = numbered(first + "/{}.jpg")
+    touch(tmp_path / "mirror", photos + numbered(second + "/{}.jpg"))
+    assert listed(tmp_path / "mirror") == photos
+    touch(tmp_path / "more", photos := photos + numbered(second + "/{}.jpg", start=4))
+    assert listed(tmp_path / "more") == sorted(photos)
+
+
+def test_headers_tell_what_names_do_not(tmp_path):
+    (exif := exif_of()).get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = "2026:05:01 12:00:00"
+    for number in range(4):
+        save_photo(tmp_path / f"images_1/{number}.jpg", PIXELS)
+        save_photo(tmp_path / f"images_2/{number}.jpg", PIXELS)
+        save_photo(tmp_path / f"images_4/image{number}.png", PIXELS[::4, ::4])
+        save_photo(tmp_path / f"normal/{number}.jpg", PIXELS, exif=exif)
+    assert {path.parent.name for path in list_sources(tmp_path)} == {"images_1", "images_2", "normal"}
+
+
+def test_second_copies_of_a_shot_are_dropped_and_named(tmp_path):
+    register_formats()
+    save_photo(tmp_path / "0 small.jpg", np.asarray(Image.fromarray(PIXELS).resize((200, 150), Image.LANCZOS)))
+    save_photo(tmp_path / "0.heic", PIXELS, quality=80, enc_params={"preset": "ultrafast"})
+    save_photo(tmp_path / "0.jpg", PIXELS, quality=75, exif=exif_of())
+    save_photo(tmp_path / "1.jpg", step := ROOM.photo(orbit_pose(1), SIZE))
+    save_photo(tmp_path / "dim 0.jpg", PIXELS // 12)
+    save_photo(tmp_path / "dim 1.jpg", step // 12)
+    frames, _ = write_photos(sorted(tmp_path.iterdir()), tmp_path / "capture", lambda *step: None)
+    frames, copies = without_copies(frames, lambda *step: None)
+    assert [frame.label for frame in frames] == ["0.heic", "1.jpg", "dim 0.jpg", "dim 1.jpg"]
+    assert copies == ["0.jpg (a copy of 0.heic)", "0 small.jpg (a copy of 0.heic)"]
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [23_000, 60_000])
+def test_a_photo_past_the_limit_is_refused_from_its_header(tmp_path, side):
+    content = bytearray(save_photo(photo := tmp_path / "a.bmp", PIXELS).read_bytes())
+    content[18:26] = 2 * side.to_bytes(4, "little")
+    photo.write_bytes(content)
+    with refused("a.bmp has over 500 megapixels"):
+        write_photos([photo], tmp_path / "capture", lambda *step: None)

@@ -1,3 +1,5 @@
+import struct
+
 import av
 import cv2
 import numpy as np
@@ -7,6 +9,7 @@ from PIL import Image
 from benchmarks.clips import orbit_pose, write_clip
 from core_ns.capture.posing.decoding import require_within_limits
 from core_ns.capture.posing.selection import Survey
+from core_ns.capture.posing.sources import list_sources
 from core_ns.capture.posing.video import rewrite_video_frames, write_video_frames
 from tests.core_ns.capture.posing.shots import ROOM, SECRET, SIZE
 from tests.core_ns.captures import refused
@@ -121,3 +124,47 @@ def test_files_that_hold_no_video_are_named(tmp_path):
         container.mux([*stream.encode(silence), *stream.encode()])
     with refused("sound.mp4 holds no video"):
         require_within_limits(tmp_path / "sound.mp4")
+
+
+def write_damaged(path, damaged):
+    content = bytearray(write_clip(path, [CHART] * 20, np.arange(20) / 4, gop_size=4).read_bytes())
+    with av.open(path) as container:
+        for packet in [packet for packet in container.demux() if packet.size][damaged]:
+            content[packet.pos : packet.pos + packet.size] = bytes(packet.size)
+    path.write_bytes(content)
+    return path
+
+
+@pytest.mark.parametrize("damaged", [slice(7, 8), slice(19, 20)])
+def test_a_damaged_packet_is_skipped(tmp_path, damaged):
+    frames = frames_of(write_damaged(tmp_path / "a.mp4", damaged))
+    assert frames[-1].seconds > 3
+
+
+def test_a_clip_that_is_mostly_damaged_is_refused(tmp_path):
+    with refused("a.mp4 is damaged"):
+        frames_of(write_damaged(tmp_path / "a.mp4", slice(4, None)))
+
+
+def test_a_transport_stream_is_a_video(tmp_path):
+    (clip,) = list_sources(write_clip(tmp_path / "a.ts", [CHART] * 4, SECONDS).parent)
+    assert np.abs(first_colours(clip) - COLOURS).max() <= 4
+
+
+def write_dolby_vision(path, profile, base_layer):
+    """Adds the configuration box to the sample entry. The index ends the file, so no sample moves."""
+    content = bytearray(write_clip(path, [CHART] * 4, SECONDS, "libx265").read_bytes())
+    box = struct.pack(">I4sBBHB19x", 32, b"dvvC" if profile > 7 else b"dvcC", 1, 0, profile << 9 | 13, base_layer << 4)
+    at = content.rindex(b"moov")
+    for parent in b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"hev1":
+        at = content.index(parent, at)
+        content[at - 4 : at] = (int.from_bytes(content[at - 4 : at]) + len(box)).to_bytes(4)
+    at = content.index(b"hvcC", at) - 4
+    path.write_bytes(content[:at] + box + content[at:])
+    return path
+
+
+def test_dolby_vision_needs_a_base_layer(tmp_path):
+    require_within_limits(write_dolby_vision(tmp_path / "phone.mp4", profile=8, base_layer=4))
+    with refused("film.mp4 is Dolby Vision with no HLG or PQ base layer"):
+        require_within_limits(write_dolby_vision(tmp_path / "film.mp4", profile=5, base_layer=0))
