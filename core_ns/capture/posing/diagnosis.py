@@ -8,6 +8,8 @@ import pycolmap
 
 from core_ns.capture.images import spread_evenly
 from core_ns.capture.posing.graph import MIN_INLIERS, Pair, ViewGraph, sample_of
+from core_ns.capture.posing.review import Solution
+from core_ns.capture.posing.turntable import looks_one_way, subject_turns
 from core_ns.errors import UserError
 
 FEWEST_FEATURES = 60
@@ -36,17 +38,16 @@ def require_moving_camera(graph: ViewGraph, name: str) -> None:
     if len(fixed) > len(related) / 2 and len({view for pair in fixed for view in pair}) > len(graph.frames) / 2:
         if not any(graph.links[pair].strength > 2 * MIN_INLIERS and _shift(graph, pair) > 5 for pair in fixed):
             raise UserError(f"The camera does not move in {name}, so depth is unknown. Walk around the subject.")
-        raise UserError(
-            f"{name} seems to show a turntable: the subject moves while the background stays still, and no one scene "
-            "fits both. Keep the subject still and walk around it, or hide the background behind a plain sheet."
-        )
+        raise _turntable(name)
     if usual_baseline(graph) < NO_BASELINE:
         raise _pan(name)
 
 
-def require_still_scene(agreement: float, name: str) -> None:
-    """Refuses poses that explain only the share `agreement` of their matches."""
-    if agreement < LEAST_AGREEMENT:
+def require_still_scene(graph: ViewGraph, solution: Solution, name: str) -> None:
+    """Refuses poses that take a turning subject for a step sideways, or that explain too few of their matches."""
+    if solution.model and looks_one_way(solution.model, solution.views) and subject_turns(graph, solution.views):
+        raise _turntable(name)
+    if solution.agreement < LEAST_AGREEMENT:
         raise UserError(
             f"No one still scene fits {name}: a large part of it moves, as on a turntable, or the lens is a fisheye. "
             "Keep the subject still and walk around it, with an ordinary lens."
@@ -73,6 +74,13 @@ def too_few_placed(graph: ViewGraph, placed: Sequence[int], name: str) -> UserEr
     return UserError(
         f"{outcome} could be placed together: the pictures overlap too little, or what they share is plain, shiny or "
         f"moving, as on a turntable. {remedy}, so that each picture shares two thirds of its view with the next."
+    )
+
+
+def _turntable(name: str) -> UserError:
+    return UserError(
+        f"{name} seems to show a turntable: the subject moves while the background stays still, and no one scene "
+        "fits both. Keep the subject still and walk around it, or hide the background behind a plain sheet."
     )
 
 

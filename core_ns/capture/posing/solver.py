@@ -89,7 +89,7 @@ class Solver:
                 break
         if len(best.views) < needed:
             raise too_few_placed(graph, best.views, self._name)
-        require_still_scene(best.agreement, self._name)
+        require_still_scene(graph, best, self._name)
         return best
 
     def _names_follow_the_path(self) -> bool:

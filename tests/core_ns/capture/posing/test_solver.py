@@ -11,6 +11,7 @@ from core_ns.capture.posing.calibration import guess_focal_lengths
 from core_ns.capture.posing.folds import consistent_pairs
 from core_ns.capture.posing.frames import Frame
 from core_ns.capture.posing.graph import ViewGraph
+from core_ns.capture.posing.turntable import subject_turns
 from tests.core_ns.capture.posing.shots import (
     ROOM,
     SIZE,
@@ -113,6 +114,28 @@ def test_a_turntable_before_a_plain_sheet_works(tmp_path):
         truth[f"{number:02d}.jpg"] = camera
     content = pose(tmp_path.glob("*.jpg"), tmp_path / "capture")
     assert not content["left_out"] and errors_of(content, truth)["rotation_degrees"] < 2
+
+
+def test_a_turntable_shot_from_the_hand_is_named(tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(8):
+        camera = orbit_pose(0, radius=2.2, turn=random.normal())
+        camera[:3, 3] += random.normal(0, 0.03, 3)
+        save_photo(tmp_path / f"{number}.jpg", ROOM.photo(camera, SIZE, spin=15 * number))
+    with refused("seems to show a turntable"):
+        pose(tmp_path.glob("*.jpg"), tmp_path / "capture")
+
+
+@pytest.mark.parametrize("step", [0.1, 0.25])
+def test_a_walk_past_the_subject_is_no_turntable(tmp_path, step):
+    frames = []
+    for number in range(16):
+        camera = orbit_pose(0)
+        camera[1, 3] += step * (number - 8)
+        frames.append(Frame(save_photo(tmp_path / f"{number}.jpg", ROOM.photo(camera, SIZE)), "", SIZE))
+    graph = ViewGraph(frames, lambda *step: None)
+    graph.describe(range(16), max(SIZE), 1000, "")
+    assert not subject_turns(graph, range(16))
 
 
 def _noisy(pixels, seed):
