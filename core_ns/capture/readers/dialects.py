@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from core_ns.cameras.colmap_lenses import FITTED_MODELS, fit_lens
+from core_ns.cameras.colmap_lenses import FITTED_MODELS, fit_lens, parameter_names
 from core_ns.cameras.lens import DISTORTION_KEYS, FOCAL_KEYS, Lens, parse_lens, whole_ratio
 from core_ns.capture.images import Size
 
@@ -24,14 +24,14 @@ _UNSUPPORTED_LENSES = ("ftheta_p0", "ftheta_p1", "equirectangular", "orthographi
 _READ = """
     file_path transform_matrix mask_path depth_path depth_file_path ply_file_path integer_depth_scale w h cx cy
     camera_model is_fisheye latlong distortion_params fisheye_crop_radius orientation_override focal focal_length
-    train_filenames val_filenames test_filenames k k0 k5 k6 p0 s0 s1 s2 s3 sx1 sy1 omega alpha beta sensor_width
+    train_filenames val_filenames test_filenames sensor_width
 """
 _HARMLESS = """
     aabb aabb_scale scale offset render_aabb near far sharpness sharpen importance_sampling n_extra_learnable_dims
     rotation applied_transform applied_scale colmap_im_id timestamp id name version psnr written_by
     left_out
 """
-_KNOWN = {*_READ.split(), *_HARMLESS.split(), *FOCAL_KEYS, *DISTORTION_KEYS}
+_KNOWN = {*_READ.split(), *_HARMLESS.split(), *FOCAL_KEYS}
 
 _WIDEST_USUAL = math.radians(110)
 _WIDEST_POSSIBLE = math.radians(160)
@@ -70,9 +70,13 @@ def _square(value: Any) -> Any:
     return None
 
 
-def unknown_keys(groups: Iterable[Keys]) -> list[str]:
+def unknown_keys(cameras: Iterable[Keys]) -> list[str]:
     """The keys that are not read and might matter. One that is zero, false or empty asks for nothing."""
-    found = {key for keys in groups for key in keys.keys() - _KNOWN if _asks_for_something(keys[key])}
+    found: set[str] = set()
+    for keys in map(_with_model, cameras):
+        model = keys["camera_model"]
+        used = _KNOWN.union(parameter_names(model) if model in FITTED_MODELS else DISTORTION_KEYS)
+        found |= {key for key in keys.keys() - used if _asks_for_something(keys[key])}
     return sorted(found)
 
 
@@ -80,13 +84,26 @@ def _asks_for_something(value: Any) -> bool:
     return any(map(_asks_for_something, value)) if isinstance(value, list) else bool(value)
 
 
+def _with_model(written: Keys) -> dict[str, Any]:
+    """The keys of one camera, with the model that they describe and its names for the coefficients."""
+    keys = dict(written)
+    model = str(keys.get("camera_model", "OPENCV")).upper()
+    model = _MODELS.get(model, model)
+    # Only OpenCV's rational model has these. With k4 alone, nerfstudio's polynomial is meant.
+    is_rational = (keys.get("k5") or keys.get("k6")) and not keys.get("is_fisheye")
+    if model == "OPENCV" and is_rational and np.size(keys.get("distortion_params")) != len(DISTORTION_KEYS):
+        model = "FULL_OPENCV"
+    if "k" in keys and str(written.get("camera_model")).upper().startswith("SIMPLE_RADIAL") and not keys.get("k1"):
+        keys["k1"] = keys.pop("k")
+    return keys | {"camera_model": model}
+
+
 def read_lens(written: Keys, default_size: Size) -> tuple[Lens, str | None]:
     """The lens of any model and in any unit, and a line on what had to be mended. Raises as `parse_lens` does."""
-    keys = dict(written)
+    keys = _with_model(written)
+    model = keys["camera_model"]
     if unsupported := [key for key in _UNSUPPORTED_LENSES if keys.get(key)]:
         raise ValueError(f"its key {unsupported[0]} asks for a lens that is not supported")
-    model = str(keys.get("camera_model", "FULL_OPENCV" if keys.get("k5") or keys.get("k6") else "OPENCV")).upper()
-    keys["camera_model"] = model = _MODELS.get(model, model)
     if not any(key in keys for key in FOCAL_KEYS) and (focal := keys.get("focal_length", keys.get("focal"))):
         # Blender gives both in millimetres.
         width = float(keys.get("w", default_size[0]))

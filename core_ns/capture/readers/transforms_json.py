@@ -85,7 +85,7 @@ def read_transforms(path: Path, mend: bool, split: Split | None = None) -> Captu
     capture = Capture(path, "transforms.json", maker.without_repeats(views), missing, points, depth_unit, crop_radius)
     if not mend:
         return capture
-    if unknown := unknown_keys([shared, *frames]):
+    if unknown := unknown_keys(shared | frame for frame, _, _ in present):
         maker.notes.append(f"{path.name}: these keys are not understood, and have no effect: {', '.join(unknown)}")
     # Aria's glasses hold their camera on its side, in a world that is aligned with gravity.
     is_upright = shared.get("orientation_override") == "none" or shared.get("camera_model") == "FISHEYE624"

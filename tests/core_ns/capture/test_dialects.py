@@ -76,6 +76,25 @@ def test_keys_that_are_not_understood_are_named(folder, capsys):
     assert "not understood, and have no effect: rolling_shutter, time" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("written", "meant", "unused"),
+    [
+        ({"camera_model": "OPENCV", "k4": 0.5, "k5": 0.2, "k6": 0.1}, {"camera_model": "FULL_OPENCV"}, None),
+        ({"camera_model": "SIMPLE_RADIAL", "k": 0.06}, {"k": 0, "k1": 0.06}, None),
+        ({"camera_model": "OPENCV", "s0": 0.1, "omega": 0.9}, {"s0": 0, "omega": 0}, "omega, s0"),
+        ({"camera_model": "FOV", "omega": 0.9, "k1": 0.1}, {"k1": 0}, "k1"),
+    ],
+)
+def test_a_coefficient_is_used_or_named(folder, written, meant, unused):
+    captures = []
+    for keys in (written, meant):
+        with editing(folder) as content:
+            content.update(keys)
+        captures.append(read_capture(folder, check=None))
+    assert captures[0].views[0].lens == captures[1].views[0].lens
+    assert [note.rpartition(": ")[2] for note in captures[0].notes] == ([unused] if unused else [])
+
+
 def test_a_focal_length_that_contradicts_the_angle_is_named(folder, capsys):
     with editing(folder) as content:
         content["fl_x"] = 50
