@@ -45,6 +45,7 @@ def read_transforms(path: Path, mend: bool, split: Split | None = None) -> Captu
         listed = {name: {finder.find(str(item)) for item in shared.get(f"{name}_filenames", [])} for name in SPLITS}
 
     views = []
+    unused_masks: list[Path] = []
     for frame, image, size in present:
         has_own_lens = any(key in frame for key in FOCAL_KEYS)
         # A frame's own field of view must not lose to the file's focal length.
@@ -56,8 +57,11 @@ def read_transforms(path: Path, mend: bool, split: Split | None = None) -> Captu
             pose = frame["transform_matrix"]
         depth = frame.get("depth_file_path") or frame.get("depth_path")
         mask = _find_mask(path, finder, frame)
-        moving = image.with_name(f"dynamic_mask_{image.stem}.png")
-        is_dynamic = mend and mask is None and moving.is_file()
+        beside = {file: is_inverted for file, is_inverted in _masks_beside(image).items() if mend and file.is_file()}
+        is_inverted = False
+        if beside and mask is None:
+            mask, is_inverted = next(iter(beside.items()))
+        unused_masks += [file for file in beside if file != mask]
         views.append(
             maker.make(
                 image,
@@ -65,8 +69,8 @@ def read_transforms(path: Path, mend: bool, split: Split | None = None) -> Captu
                 keys,
                 size,
                 default_size=(width * reduction, height * reduction),
-                mask=moving if is_dynamic else mask,
-                mask_is_inverted=is_dynamic,
+                mask=mask,
+                mask_is_inverted=is_inverted,
                 depth=finder.find(str(depth)) if depth else None,
                 splits=frozenset([split] if split else [name for name in SPLITS if image in listed[name]]),
             )
@@ -87,6 +91,11 @@ def read_transforms(path: Path, mend: bool, split: Split | None = None) -> Captu
         return capture
     if unknown := unknown_keys(shared | frame for frame, _, _ in present):
         maker.notes.append(f"{path.name}: these keys are not understood, and have no effect: {', '.join(unknown)}")
+    if unused_masks:
+        maker.notes.append(
+            f"{len(unused_masks)} mask(s) such as {unused_masks[0]} have no effect, because their frames have another. "
+            "To use both, merge them into the file at mask_path, black where pixels are to be left out."
+        )
     # Aria's glasses hold their camera on its side, in a world that is aligned with gravity.
     is_upright = shared.get("orientation_override") == "none" or shared.get("camera_model") == "FISHEYE624"
     return replace(capture, notes=maker.notes, is_upright=is_upright)
@@ -115,6 +124,13 @@ def _find_mask(source: Path, finder: FileFinder, frame: dict[str, Any]) -> Path 
     if mask is None:
         raise UserError(f"{source}: the mask {frame['mask_path']} of {frame['file_path']} does not exist.")
     return mask
+
+
+def _masks_beside(image: Path) -> dict[Path, bool]:
+    """Where instant-ngp looks for masks, each with whether it is white where pixels are to be left out."""
+    # The alpha file is named after `file_path`, which may lack the extension.
+    alphas = [image.with_name(f"{name}.alpha{image.suffix}") for name in (image.name, image.stem)]
+    return {image.with_name(f"dynamic_mask_{image.stem}.png"): True} | dict.fromkeys(alphas, False)
 
 
 def _read_ply(path: Path) -> SparsePoints:

@@ -116,6 +116,18 @@ def test_dynamic_masks_are_white_where_something_moves(folder):
     assert dataset.get_numpy_mask(1).all()
 
 
+def test_an_alpha_file_is_a_mask_and_a_second_mask_is_named(folder):
+    names = ["frame_00001.png.alpha.png", "frame_00002.alpha.png", "own.png", "dynamic_mask_frame_00003.png"]
+    for name in names:
+        Image.new("L", (32, 24), 255).save(folder / "images" / name)
+    with editing(folder) as content:
+        content["frames"][3]["mask_path"] = "images/own.png"
+    capture = read_capture(folder)
+    assert [(view.mask.name, view.mask_is_inverted) for view in capture.views[1:4]] == [(n, False) for n in names[:3]]
+    assert len(capture.notes) == 1 and f"{names[3]} have no effect" in capture.notes[0]
+    assert read_capture(folder, mend=False).views[1].mask is None
+
+
 def test_surveyed_points_keep_their_precision(folder):
     expected, points = parse(folder), read_capture(folder).points.positions + FAR_AWAY
     header = f"ply\nformat ascii 1.0\nelement vertex {len(points)}\n"
