@@ -33,6 +33,8 @@ def check_poses(capture: Capture, data: Path, is_refined: bool = False) -> Captu
     It is returned as it is where the photos have too little texture to tell. `data` is what the user named.
     If the cameras are to be refined, only what refining cannot repair is refused or left out.
     """
+    if capture.other_pairing and any(view.fault for view in capture.views):
+        return _check_with_gaps(capture, capture.other_pairing, data, is_refined)
     order = [index for index, view in enumerate(capture.views) if not view.fault]
     order.sort(key=lambda index: natural_key(capture.views[index].image))
     if len(order) < MIN_VIEWS:
@@ -79,6 +81,15 @@ def check_poses(capture: Capture, data: Path, is_refined: bool = False) -> Captu
         views = [checked.get(index, view) for index, view in enumerate(capture.views)]
     notes = capture.notes + reading.describe() + notes
     return replace(capture, views=views, notes=notes, is_ordered=reading.is_paired_anew)
+
+
+def _check_with_gaps(capture: Capture, other_pairing: list[View], data: Path, is_refined: bool) -> Capture:
+    """A faulty pose costs each pairing another photo, so the photos that both have choose between them."""
+    gaps = {view.image for view in capture.views + other_pairing if view.fault}
+    by_name, by_number = ([view for view in each if view.image not in gaps] for each in (capture.views, other_pairing))
+    trial = check_poses(replace(capture, views=by_name, other_pairing=by_number), data, is_refined)
+    chosen = replace(capture, views=other_pairing if trial.is_ordered else capture.views, other_pairing=None)
+    return replace(check_poses(chosen, data, is_refined), notes=trial.notes, is_ordered=trial.is_ordered)
 
 
 def _face_a_subject(views: list[View]) -> bool:

@@ -46,7 +46,7 @@ class Reading:
 def list_readings(views: list[View], other_pairing: list[View] | None) -> list[Reading]:
     """`views` as written, and then each other meaning that the files allow."""
     readings = [Reading(views)]
-    if other_pairing and not any(view.fault for view in other_pairing):
+    if other_pairing:
         readings.append(Reading(other_pairing, ("in the order of the images' numbers, 2 before 10",), True))
     if any(view.displayed_lens for view in views):
         how = "as the photos are displayed, turned by their EXIF data"

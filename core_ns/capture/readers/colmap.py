@@ -21,6 +21,8 @@ from core_ns.errors import UserError
 
 MODEL_FOLDERS = ("sparse/0", "colmap/sparse/0", "sparse", "colmap/sparse")
 _LENS_KEYS = {"f": "fl_x", "fx": "fl_x", "fy": "fl_y", "k": "k1"}
+_Model = tuple[dict[int, dict[str, Any]], list[Any]]
+"""The keys of each lens by its number, and the records of the images."""
 
 
 def find_models(folder: Path, numbered: bool = True) -> list[Path]:
@@ -36,15 +38,8 @@ def find_models(folder: Path, numbered: bool = True) -> list[Path]:
 
 def read_colmap(folder: Path, models: list[Path], mend: bool) -> Capture:
     """Reads the largest of `models`, or without `mend` the first, with `images/`, `masks/` and `depths/`."""
-    # COLMAP numbers its models in the order in which it started them.
-    cameras_path = max(models, key=_count_images) if mend and len(models) > 1 else models[0]
-    is_binary = cameras_path.suffix == ".bin"
+    cameras_path, (lenses, records), damage = _read_largest(models if mend else models[:1], mend)
     images_path = cameras_path.with_stem("images")
-    with reading(cameras_path, "COLMAP cameras"):
-        cameras = (_read_cameras_binary if is_binary else _read_cameras_text)(cameras_path)
-        lenses = {number: _lens_keys(*camera) for number, *camera in cameras}
-    with reading(images_path, "COLMAP images"):
-        records = colmap.read_images_binary(images_path).values() if is_binary else _read_images_text(images_path, mend)
 
     finder, maker = FileFinder(folder, mend), ViewMaker(images_path, mend)
     views, missing = [], []
@@ -60,8 +55,39 @@ def read_colmap(folder: Path, models: list[Path], mend: bool) -> Capture:
         views.append(maker.make_beside(finder, record.name, image, pose, lenses[record.camera_id]))
     if mend and len(models) > 1:
         maker.notes.append(f"Of {len(models)} COLMAP models, {cameras_path.parent} has the most images and was read.")
+        maker.notes += [f"A damaged model was passed over: {error}" for error in damage]
     points = _read_points(cameras_path.with_stem("points3D"))
     return Capture(images_path, "COLMAP", maker.without_repeats(views), missing, points, notes=maker.notes)
+
+
+def _read_largest(models: list[Path], mend: bool) -> tuple[Path, _Model, list[UserError]]:
+    """The sound model with the most images, and what is wrong with those that were passed over."""
+    # COLMAP numbers its models in the order in which it started them.
+    counts, damage = {}, []
+    for path in models:
+        try:
+            counts[path] = _count_images(path) if len(models) > 1 else 1
+        except UserError as error:
+            damage.append(error)
+    for path in sorted(counts, key=lambda path: -counts[path]):
+        if damage and not counts[path]:
+            break
+        try:
+            return path, _read_model(path, mend), damage
+        except UserError as error:
+            damage.append(error)
+    raise damage[0]
+
+
+def _read_model(cameras_path: Path, mend: bool) -> _Model:
+    is_binary = cameras_path.suffix == ".bin"
+    images_path = cameras_path.with_stem("images")
+    with reading(cameras_path, "COLMAP cameras"):
+        cameras = (_read_cameras_binary if is_binary else _read_cameras_text)(cameras_path)
+        lenses = {number: _lens_keys(*camera) for number, *camera in cameras}
+    with reading(images_path, "COLMAP images"):
+        records = colmap.read_images_binary(images_path).values() if is_binary else _read_images_text(images_path, mend)
+    return lenses, list(records)
 
 
 def _count_images(cameras_path: Path) -> int:

@@ -36,7 +36,9 @@ def _make_views(maker: ViewMaker, finder: FileFinder, images: list[Path], rows: 
         down, right, backward, position, (height, width, focal_length) = row[:15].reshape(3, 5).T
         near, far = row[15:]
         with describing(image, maker.source):
-            if not 0 < near <= far < np.inf:
+            if maker.mend and not np.isfinite(row).all():
+                position = np.full(3, np.nan)  # The maker leaves such a view out.
+            elif not 0 < near <= far < np.inf:
                 raise ValueError(f"its depth bounds are {near:g} to {far:g}")
         pose, keys = (
             np.column_stack([right, -down, backward, position]),

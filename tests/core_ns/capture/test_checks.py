@@ -233,9 +233,13 @@ def test_a_focal_length_in_millimetres_that_could_be_one_in_pixels(folder):
         read_capture(folder)
 
 
-@pytest.mark.parametrize("follows_numbers", [True, False])
-def test_llff_images_with_unpadded_numbers(folder, follows_numbers):
-    expected = snapshot(convert_to_llff(folder), check_poses=False)
+@pytest.mark.parametrize(("follows_numbers", "nan_rows"), [(True, []), (False, []), (True, [5]), (False, [5])])
+def test_llff_images_with_unpadded_numbers(folder, follows_numbers, nan_rows):
+    rows = np.load(convert_to_llff(folder) / "poses_bounds.npy")
+    rows[nan_rows] = np.nan
+    np.save(folder / "poses_bounds.npy", rows)
+    assert left_out(read_capture(folder, check=None)) == nan_rows
+    expected = snapshot(folder, check_poses=False)
     names = [f"{number}.png" for number in range(1, 21)]
     images = sorted((folder / "images_4").iterdir())
     for path, name in zip(images, names if follows_numbers else sorted(names), strict=True):

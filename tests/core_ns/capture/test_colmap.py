@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from nerfstudio.data.utils import colmap_parsing_utils as colmap
@@ -72,6 +74,16 @@ def test_the_largest_model_is_read_wherever_it_lies(folder, clean, has_fragment)
         colmap.write_model(cameras, dict(list(images.items())[:5]), points, str(folder / "sparse/0"), ".txt")
         assert len(read_capture(folder, mend=False).views) == 5
     assert_same(snapshot(folder), clean)
+
+
+@pytest.mark.parametrize(("suffix", "content"), [(".txt", b"1 0.5 0.5\n"), (".bin", b"\xff" * 20)])
+def test_a_damaged_model_beside_a_sound_one_is_named(folder, suffix, content):
+    sound = convert_to_colmap(folder, suffix=suffix) / "sparse/0"
+    damaged = shutil.copytree(sound, folder / "sparse/1") / f"images{suffix}"
+    damaged.write_bytes(content)
+    capture = read_capture(folder)
+    assert (capture.source.parent, len(capture.views)) == (sound, 10)
+    assert f"passed over: {damaged}" in capture.notes[-1]
 
 
 def test_a_lens_that_is_not_a_number_costs_its_view_alone(folder, capsys):
