@@ -29,6 +29,8 @@ class Lens:
     camera_type: CameraType = CameraType.PERSPECTIVE
     source: dict[str, Any] | None = field(default=None, compare=False)
     """The photo's own lens, if it must be resampled to this one. See `colmap_lenses.source_places`."""
+    other_scale: float | None = field(default=None, compare=False)
+    """The lens may instead be for this many times `size`, if its file gives none. Only the photos can tell."""
 
     @property
     def is_perspective(self) -> bool:

@@ -12,7 +12,7 @@ from core_ns.capture.checks.matching import Matches, Pair, PhotoMatcher
 from core_ns.capture.checks.misplaced import JUMPS_AT_ONCE, find_misplaced
 from core_ns.capture.checks.neighbours import ALIKE_TURN, MAX_TURN, Neighbours
 from core_ns.capture.checks.points import lie_elsewhere
-from core_ns.capture.checks.readings import CLEARLY_BETTER, MIN_PAIRS, Reading, best_reading, list_readings
+from core_ns.capture.checks.readings import CLEARLY_BETTER, MIN_PAIRS, Reading, best_reading, is_centred, list_readings
 from core_ns.capture.files import natural_key
 from core_ns.capture.images import spread_evenly
 from core_ns.capture.views import MIN_VIEWS, Capture, View
@@ -74,6 +74,11 @@ def check_poses(capture: Capture, data: Path, is_refined: bool = False) -> Captu
         notes.append(
             "The photos have too little texture to confirm that the poses follow LLFF's order of names, with 10.jpg "
             "before 2.jpg. If they follow the numbers, pad those with zeros."
+        )
+    elif views[0].lens.other_scale and not is_centred(views):
+        notes.append(
+            "w and h are missing, and cx and cy lie far from the middle. The photos have too little texture to tell "
+            "why, and were taken as crops. If they were resized, write the size that the lens is for as w and h."
         )
 
     if not reading.is_paired_anew:

@@ -13,6 +13,7 @@ from core_ns.capture.views import View
 
 MIN_PAIRS = 3
 CLEARLY_BETTER = 2.0
+_FOR_SIZE = "with a lens that is for {:.2g} times their size"
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,20 @@ def list_readings(views: list[View], other_pairing: list[View] | None) -> list[R
         readings += [each.changed([view.as_displayed() for view in each.views], how) for each in readings]
     # A crop can have its principal point anywhere, so only the photos can tell.
     across, down = np.median([_centre(view.lens) for view in views], axis=0)
-    if max(abs(across), abs(down)) < 0.1:
+    if scale := next((view.lens.other_scale for view in views if view.lens.other_scale), None):
+        how = "as crops, with the lens as written" if is_centred(views) else _FOR_SIZE.format(scale)
+        readings.append(readings[0].with_lenses(lambda lens: _for_size(lens, lens.other_scale or 1), how))
+    elif max(abs(across), abs(down)) < 0.1:
         readings.append(readings[0].with_lenses(_from_middle, "with cx and cy counted from the image's middle"))
     elif min(across, down) > 0 and max(abs(across - 0.5), abs(down - 0.5)) > 0.1:
-        how = f"with a lens that is for {across + down:.2g} times their size"
-        readings.append(readings[0].with_lenses(lambda lens: _for_size(lens, across + down), how))
+        factor = whole_ratio(across + down)
+        readings.append(readings[0].with_lenses(lambda lens: _for_size(lens, factor), _FOR_SIZE.format(factor)))
     return readings
+
+
+def is_centred(views: list[View]) -> bool:
+    """Whether the usual principal point lies where an uncropped photo has it."""
+    return bool(np.abs(np.median([_centre(view.lens) for view in views], axis=0) - 0.5).max() < 0.1)
 
 
 def _centre(lens: Lens) -> tuple[float, float]:
@@ -70,7 +79,6 @@ def _from_middle(lens: Lens) -> Lens:
 
 
 def _for_size(lens: Lens, factor: float) -> Lens:
-    factor = whole_ratio(factor)
     return replace(lens, fx=lens.fx / factor, fy=lens.fy / factor, cx=lens.cx / factor, cy=lens.cy / factor)
 
 

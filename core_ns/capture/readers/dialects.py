@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ _KNOWN = {*_READ.split(), *_HARMLESS.split(), *FOCAL_KEYS}
 _WIDEST_USUAL = math.radians(110)
 _WIDEST_POSSIBLE = math.radians(160)
 """No lens keeps lines straight over such a field of view."""
+_MOST_CROPPED = 1.9
+"""Few crops put the principal point at the picture's edge, or beyond."""
 
 
 def standard_keys(written: Keys) -> dict[str, Any]:
@@ -112,8 +115,11 @@ def read_lens(written: Keys, default_size: Size) -> tuple[Lens, str | None]:
         pinhole = parse_lens(keys | {"camera_model": "OPENCV", "distortion_params": [0] * 6}, default_size)
         return fit_lens(model, pinhole, keys), None
     lens = parse_lens(keys, default_size)
-    changes, note = _mend_units(keys, lens)
-    lens = parse_lens(keys | changes, default_size) if changes else lens
+    if scale := _scale_by_centre(keys, lens):
+        lens, note = _cropped_or_resized(keys, lens, scale)
+    else:
+        changes, note = _mend_units(keys, lens)
+        lens = parse_lens(keys | changes, default_size) if changes else lens
     if lens.is_perspective and _field_of_view(lens) > _WIDEST_POSSIBLE:
         raise ValueError(
             f"its focal length of {lens.fx:g} is too short for {max(lens.size)} pixels, as if it were in millimetres. "
@@ -126,30 +132,48 @@ def _field_of_view(lens: Lens) -> float:
     return 2 * math.atan(max(lens.size[0] / lens.fx, lens.size[1] / lens.fy) / 2)
 
 
+def _by_angle(keys: Keys, lens: Lens) -> Lens:
+    """The lens by its field of view, which has no unit. `lens` if the keys give none."""
+    with suppress(ValueError):
+        return parse_lens({key: value for key, value in keys.items() if not key.startswith("fl_")}, lens.size)
+    return lens
+
+
+def _has_centre_in_fractions(lens: Lens) -> bool:
+    return 0.2 < lens.cx < 0.8 and 0.2 < lens.cy < 0.8 and min(lens.size) > 2
+
+
+def _scale_by_centre(keys: Keys, lens: Lens) -> float | None:
+    """How many times the image's size a lens with no `w` and `h` is for, if its centre suggests another size."""
+    across, down = 2 * lens.cx / lens.size[0], 2 * lens.cy / lens.size[1]
+    if "w" in keys or "h" in keys or _has_centre_in_fractions(lens):
+        return None
+    if down <= 0 or not 0.85 < across / down < 1.18 or 0.8 < across < 1.25:
+        return None
+    scale = lens.fx / _by_angle(keys, lens).fx
+    return scale if 0.85 < scale / across < 1.18 and scale != 1 else whole_ratio((across + down) / 2)
+
+
+def _cropped_or_resized(keys: Keys, lens: Lens, scale: float) -> tuple[Lens, str | None]:
+    """A crop towards a corner has the same keys as a resized image. The likelier is taken, with the other on offer."""
+    if 1 / _MOST_CROPPED < scale < _MOST_CROPPED:
+        return replace(lens, other_scale=scale), None
+    resized = parse_lens({**keys, "w": lens.size[0] * scale, "h": lens.size[1] * scale}, lens.size)
+    note = f"w and h are missing. cx and cy suggest that the lens is for {scale:.3g} times the images' size."
+    return replace(resized, other_scale=lens.size[0] / resized.size[0]), note
+
+
 def _mend_units(keys: Keys, lens: Lens) -> tuple[dict[str, Any], str | None]:
     """The keys to change, and why. Each case is one that no real camera gives."""
     width, height = lens.size
-    if 0.2 < lens.cx < 0.8 and 0.2 < lens.cy < 0.8 and min(lens.size) > 2:
+    if _has_centre_in_fractions(lens):
         changes = {"cx": lens.cx * width, "cy": lens.cy * height}
         if "fl_x" not in keys or lens.fx > max(lens.size) / 12:
             return changes, "cx and cy are fractions of the image's size, and were read so."
         changes |= {"fl_x": lens.fx * width, "fl_y": lens.fy * (width if lens.fx == lens.fy else height)}
         return changes, "The focal lengths, cx and cy are fractions of the image's size, and were read so."
 
-    # Many files give the field of view too, which has no unit.
-    by_angle = lens
-    with suppress(ValueError):
-        by_angle = parse_lens({key: value for key, value in keys.items() if not key.startswith("fl_")}, lens.size)
-    across, down = 2 * lens.cx / width, 2 * lens.cy / height
-    if "w" not in keys and "h" not in keys and down > 0 and 0.85 < across / down < 1.18 and not 0.8 < across < 1.25:
-        factor = lens.fx / by_angle.fx
-        if not 0.85 < factor / across < 1.18 or factor == 1:
-            factor = whole_ratio((across + down) / 2)
-        size = {"w": width * factor, "h": height * factor}
-        return (
-            size,
-            f"w and h are missing. By cx and cy, the lens is for {factor:.3g} times the images' size.",
-        )
+    by_angle = _by_angle(keys, lens)
     is_too_wide = lens.is_perspective and _field_of_view(by_angle) < _WIDEST_USUAL < _field_of_view(lens)
     if is_too_wide and by_angle.fx > 1.5 * lens.fx:
         changes = {"fl_x": by_angle.fx, "fl_y": by_angle.fy}

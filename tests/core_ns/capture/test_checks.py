@@ -226,6 +226,18 @@ def test_a_crop_keeps_its_principal_point_in_a_corner(folder):
     assert read_capture(folder).views[0].lens.cx == 8
 
 
+@pytest.mark.parametrize("share", [0.75, 0.5])
+@pytest.mark.parametrize("is_cropped", [True, False])
+def test_the_photos_tell_a_crop_from_a_shrunk_image_where_no_size_is_written(folder, share, is_cropped):
+    size = round(128 * share), round(96 * share)
+    for path in (folder / "images").iterdir():
+        change_image(path, lambda image: image.crop((0, 0, *size)) if is_cropped else image.resize(size))
+    with editing(folder) as content:
+        del content["w"], content["h"]
+    lens, scale = read_capture(folder).views[0].lens, 1 if is_cropped else share
+    assert (lens.fx, lens.cx, lens.cy) == pytest.approx((scale * FOCAL_LENGTH, scale * 64, scale * 48))
+
+
 def test_a_focal_length_in_millimetres_that_could_be_one_in_pixels(folder):
     with editing(folder) as content:
         content["fl_x"] = 31
