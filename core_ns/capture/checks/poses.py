@@ -51,13 +51,19 @@ def check_poses(capture: Capture, data: Path, is_refined: bool = False) -> Captu
         error = float(np.median(MatchedRays(reading.views, matches).errors(poses_of(reading.views))))
 
     views = list(reading.views)
-    if not is_refined and (focal_length := _other_focal_length(views, matches)):
-        raise _refusal(
-            capture,
-            data,
-            f"the poses fit the photos only with a focal length of about {focal_length:.0f} pixels at their width of "
-            f"{views[0].lens.size[0]}, not {views[0].lens.fx:.4g}. It may be in millimetres, or for images of another "
-            "size. Correct it in the file.",
+    if not is_refined and (zoom := _better_zoom(views, matches)):
+        lens = views[0].lens
+        better = f"a focal length of about {zoom * lens.fx:.0f} pixels at their width of {lens.size[0]}"
+        if not 0.75 < zoom < 1.33:
+            raise _refusal(
+                capture,
+                data,
+                f"the poses fit the photos only with {better}, not {lens.fx:.4g}. It may be in millimetres, or for "
+                "images of another size. Correct it in the file.",
+            )
+        notes.append(
+            f"The poses fit the photos clearly better with {better}. The file's {lens.fx:.4g} was used: correct it "
+            "there, or train tensorf-camp, which refines it."
         )
     if error < TIGHT and len(matches) >= len(pairs) / 5:
         for index in find_misplaced(views, matcher, pairs, error, MAX_TURN if is_refined else 0):
@@ -117,8 +123,8 @@ def _sample_pairs(readings: list[Reading]) -> list[Pair]:
     return sorted(set(pairs))
 
 
-def _other_focal_length(views: list[View], matches: dict[Pair, Matches]) -> float | None:
-    """One far from the first view's that fits exactly, if there is one. The estimate is too coarse to train with."""
+def _better_zoom(views: list[View], matches: dict[Pair, Matches]) -> float | None:
+    """A factor on the focal lengths that fits clearly better, if there is one. It is too coarse to train with."""
     some, poses = dict(spread_evenly(list(matches.items()), 16)), poses_of(views)
 
     def error(zoom: float) -> float:
@@ -134,8 +140,7 @@ def _other_focal_length(views: list[View], matches: dict[Pair, Matches]) -> floa
     zoom = 1.0
     for reach, count in ((16, 21), (1.25, 7), (1.05, 5)):
         zoom = float(min(zoom * np.geomspace(1 / reach, reach, count), key=error))
-    fits = not 0.75 < zoom < 1.33 and error(zoom) < min(EXACT, written / CLEARLY_BETTER)
-    return zoom * views[0].lens.fx if fits else None
+    return zoom if error(zoom) < min(EXACT, written / CLEARLY_BETTER) else None
 
 
 def _contradiction(views: list[View], matcher: PhotoMatcher, pairs: list[Pair], is_refined: bool) -> str | None:

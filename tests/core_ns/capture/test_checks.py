@@ -1,5 +1,6 @@
 """Poses against photos."""
 
+import re
 import shutil
 
 import numpy as np
@@ -236,6 +237,16 @@ def test_the_photos_tell_a_crop_from_a_shrunk_image_where_no_size_is_written(fol
         del content["w"], content["h"]
     lens, scale = read_capture(folder).views[0].lens, 1 if is_cropped else share
     assert (lens.fx, lens.cx, lens.cy) == pytest.approx((scale * FOCAL_LENGTH, scale * 64, scale * 48))
+
+
+@pytest.mark.parametrize("zoom", [0.8, 1.25])
+def test_a_focal_length_that_is_a_little_wrong_is_named(folder, zoom):
+    with editing(folder) as content:
+        content["fl_x"] *= zoom
+    capture = read_capture(folder)
+    assert capture.views[0].lens.fx == zoom * FOCAL_LENGTH and not left_out(capture)
+    better = re.search(r"better with a focal length of about (\d+)", capture.notes[0])
+    assert int(better[1]) == pytest.approx(FOCAL_LENGTH, rel=0.04)
 
 
 def test_a_focal_length_in_millimetres_that_could_be_one_in_pixels(folder):
