@@ -5,6 +5,10 @@ where the poses say they cannot. Photos of a symmetric scene do that too, so a c
 matches than those that arise within a group.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -21,6 +25,7 @@ AGREES, DISAGREES = 4, 12
 """As multiples of the capture's usual error."""
 PROBES = 6
 NEAR_TEAR = 12
+CLEARLY_LARGER = 1.5
 AMONG = 0.9
 """The gap of views that lie about 25 degrees apart on an orbit."""
 
@@ -81,13 +86,44 @@ class _Evidence:
                 groups.merge(first, second)
         return groups
 
-    def compare_between_groups(self, tears: list[Pair]) -> None:
+    def compare_between_groups(self, tears: list[Pair], left_out: Iterable[int] = ()) -> None:
         """Seeks, for each group but the largest, the photos outside it that look most like its own."""
-        read, pairs = set(self._matcher.photos_read), []
+        read, pairs = set(self._matcher.photos_read).difference(left_out), []
         for group in sorted(self.groups(tears).subsets(), key=len)[:-1]:
             if probes := spread_evenly(sorted(group & read), PROBES):
                 pairs += self._matcher.lookalikes(probes, sorted(read - group), 3)
         self.compare(pairs)
+
+    def conflicts(self, groups: DisjointSet, min_turn: float) -> list[Pair]:
+        """The strong pairs that lie in two groups, and whose views are turned `min_turn` or more apart."""
+        strong = filter(self.is_strong, self.disagree)
+        return [pair for pair in strong if not groups.connected(*pair) and self.neighbours.turns(*pair) >= min_turn]
+
+    def faint_conflicts(self, groups: DisjointSet, min_turn: float) -> list[Pair]:
+        """As `conflicts`, for groups that barely overlap: several pairs with fewer matches, one grossly out."""
+        least = max(MIN_CONTRADICTING_MATCHES, 0.25 * self.usual_count)
+        between = defaultdict(list)
+        for pair, count in self.disagree.items():
+            if count >= least and self.neighbours.turns(*pair) >= min_turn:
+                between[frozenset(groups[view] for view in pair)].append(pair)
+        several = [pairs for sides, pairs in between.items() if len(sides) == 2 and len(pairs) >= 3]
+        return [pair for pairs in several if any(self.errors[each] > GROSS for each in pairs) for pair in pairs]
+
+    def have_agreeing_pair(self, group: set[int], other: set[int]) -> bool:
+        return any(not group.isdisjoint(pair) and not other.isdisjoint(pair) for pair in self.agree)
+
+    def holds_together(self, group: set[int]) -> bool:
+        """Whether the photos confirm `group`. One that was never compared may be joined by its names alone."""
+        against = sum(group.issuperset(pair) and self.is_strong(pair) for pair in self.disagree)
+        return sum(map(group.issuperset, self.agree)) > max(1, against)
+
+    def is_telling(self, pair: Pair, tears: list[Pair], by_symmetry: int) -> bool:
+        """Whether the pair disagrees by more than symmetry explains."""
+        if self.disagree[pair] > ABOVE_SYMMETRY * by_symmetry:
+            return True
+        # Where symmetry never gives as many matches as a usual step has, it does not explain a tear.
+        step_counts = [self.agree[step] for step in self.neighbours.steps if step in self.agree]
+        return pair in tears and bool(step_counts) and bool(by_symmetry < np.median(step_counts))
 
     def _gap(self, group: set[int], other: set[int]) -> float:
         """How far a usual view of `group` is from the nearest different view of `other`."""
@@ -100,7 +136,7 @@ class _Evidence:
             return False
         # A run that has strayed breaks with the photos before or after it, and agrees with no others.
         breaks = any(self.is_strong((v, v + 1)) and (v in group) != (v + 1 in group) for v in range(len(self._views)))
-        return not breaks or any(not group.isdisjoint(pair) and not other.isdisjoint(pair) for pair in self.agree)
+        return not breaks or self.have_agreeing_pair(group, other)
 
     def matches_by_symmetry(self, trusted: set[int]) -> int:
         """The most matches that two of the `trusted` views have against their poses."""
@@ -117,9 +153,10 @@ class _Evidence:
 
 def find_misplaced(
     views: list[View], matcher: PhotoMatcher, close_pairs: list[Pair], usual_error: float, min_turn: float = 0
-) -> set[int]:
+) -> set[int] | Literal["torn", "torn or symmetric"]:
     """The indices of the misplaced `views`, which are in the order of their names.
 
+    A capture is torn if its parts contradict each other, and none is large enough to speak for it.
     Views that look within `min_turn` radians of the same way are not held against each other.
     """
     evidence = _Evidence(views, matcher, usual_error)
@@ -138,33 +175,63 @@ def find_misplaced(
     evidence.compare_between_groups(tears)  # groups that have just merged have new neighbours
 
     misplaced = _outvoted(evidence, tears, min_turn, len(matcher.photos_read))
-    # A minority cannot speak for the capture.
-    return misplaced if len(misplaced) <= len(views) / 2 else set()
+    while more := _still_contradicted(evidence, tears, min_turn, misplaced):
+        misplaced |= more
+    groups = evidence.groups(tears).subsets()
+    rival = max(len(group & misplaced) for group in groups)
+    if len(views) - len(misplaced) >= max(CLEARLY_LARGER * rival, len(views) / 3):
+        return misplaced
+    by_symmetry = max(map(evidence.matches_by_symmetry, groups))
+    return "torn or symmetric" if ABOVE_SYMMETRY * by_symmetry > evidence.usual_count else "torn"
 
 
 def _outvoted(evidence: _Evidence, tears: list[Pair], min_turn: float, num_read: int) -> set[int]:
     """The views of each group that a larger one contradicts, where symmetry does not explain it."""
-    neighbours, groups = evidence.neighbours, evidence.groups(tears)
-    conflicts = [
-        pair
-        for pair in evidence.disagree
-        if evidence.is_strong(pair) and not groups.connected(*pair) and neighbours.turns(*pair) >= min_turn
-    ]
+    groups = evidence.groups(tears)
+    conflicts = evidence.conflicts(groups, min_turn)
     by_symmetry = evidence.matches_by_symmetry(max(groups.subsets(), key=len)) if conflicts else 0
-    # Where symmetry never gives as many matches as a usual step has, it does not explain a tear.
-    step_counts = [evidence.agree[step] for step in neighbours.steps if step in evidence.agree]
-    trusts_tears = bool(step_counts) and by_symmetry < np.median(step_counts)
 
     suspects: set[int] = set()
     misplaced: set[int] = set()
     for pair in sorted(conflicts, key=lambda pair: -max(map(groups.subset_size, pair))):
         (group, other), count = sorted(map(groups.subset, pair), key=len), evidence.disagree[pair]
         is_outvoted = len(other) >= max(2, num_read / 4, 0 if pair in tears else 2 * len(group))
-        is_telling = count > ABOVE_SYMMETRY * by_symmetry or (trusts_tears and pair in tears)
-        if is_outvoted and is_telling and suspects.isdisjoint(other):
+        if is_outvoted and evidence.is_telling(pair, tears, by_symmetry) and suspects.isdisjoint(other):
             suspects |= group
             is_certain = pair not in tears and not by_symmetry and count > ABOVE_SYMMETRY * evidence.usual_count
             if is_certain or not evidence.may_only_look_alike(group, other):
                 misplaced |= group
     # With one fault proven and no sign of symmetry, the others lose the benefit of the doubt.
     return suspects if misplaced and not by_symmetry else misplaced
+
+
+def _still_contradicted(evidence: _Evidence, tears: list[Pair], min_turn: float, misplaced: set[int]) -> set[int]:
+    """The further views to leave out, so that those which remain do not contradict each other."""
+    if not misplaced and not tears:
+        return set()
+    # The photos that looked most like the survivors' may have been those that are now left out.
+    evidence.compare_between_groups(tears, misplaced)
+    groups = evidence.groups(tears)
+    conflicts = evidence.conflicts(groups, min_turn) + evidence.faint_conflicts(groups, min_turn)
+    conflicts = [pair for pair in conflicts if misplaced.isdisjoint(pair)]
+    # A view that looks like one which is turned beyond repair, and is turned as that is, cannot be repaired either.
+    followers = [
+        pair
+        for pair in evidence.conflicts(groups, 0)
+        if len(misplaced.intersection(pair)) == 1 and evidence.neighbours.turns(*pair) < min(min_turn, ALIKE_TURN)
+    ]
+    if not conflicts and not followers:
+        return set()
+    largest = max((group for group in groups.subsets() if not group <= misplaced), key=len)
+    by_symmetry = evidence.matches_by_symmetry(largest)
+
+    losers: list[set[int]] = [groups.subset(view) for pair in followers for view in pair]
+    for pair in conflicts:
+        group, other = sorted(map(groups.subset, pair), key=len)
+        # Until one fault is proven, only a tear counts.
+        is_telling = (bool(misplaced) or pair in tears) and evidence.is_telling(pair, tears, by_symmetry)
+        if is_telling and not evidence.have_agreeing_pair(group, other):
+            wins = len(other) >= CLEARLY_LARGER * len(group) and evidence.holds_together(other)
+            losers += [group] if wins else [group, other]
+    unconfirmed = {view for group in losers if not evidence.have_agreeing_pair(group, largest) for view in group}
+    return unconfirmed - largest - misplaced

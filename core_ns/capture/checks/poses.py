@@ -25,6 +25,11 @@ THUMBNAIL_SIDE = 64
 """Such photos have few features. They are matched only if the cameras give reason for doubt."""
 TELLING_MATCHES = 12
 MISPLACED = "its pose disagrees with the photos next to it"
+IN_DOUBT = "The poses fall into parts that contradict each other, unless the scene repeats itself. All were kept."
+IN_PARTS = (
+    "the poses fall into parts that contradict each other, as if each had its own frame or axes, and no part is "
+    "clearly the largest."
+)
 
 
 def check_poses(capture: Capture, data: Path, is_refined: bool = False) -> Capture:
@@ -66,8 +71,13 @@ def check_poses(capture: Capture, data: Path, is_refined: bool = False) -> Captu
             "there, or train tensorf-camp, which refines it."
         )
     if error < TIGHT and len(matches) >= len(pairs) / 5:
-        for index in find_misplaced(views, matcher, pairs, error, MAX_TURN if is_refined else 0):
-            views[index] = replace(views[index], fault=MISPLACED)
+        misplaced = find_misplaced(views, matcher, pairs, error, MAX_TURN if is_refined else 0)
+        if misplaced == "torn":
+            raise _refusal(capture, data, IN_PARTS)
+        if misplaced == "torn or symmetric":
+            notes.append(f"{IN_DOUBT} {new_poses_advice(data)}")
+        else:
+            views = [replace(view, fault=MISPLACED) if i in misplaced else view for i, view in enumerate(views)]
         if capture.points and lie_elsewhere(capture.points, views, matches):
             capture = replace(capture, points=None)
             notes.append("The sparse points were left out, because they are not in the frame of the poses.")

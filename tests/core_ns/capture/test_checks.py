@@ -142,6 +142,29 @@ def test_misplaced_views_are_left_out(folder, views, degrees):
     assert left_out(read_capture(folder)) == list(views)
 
 
+@pytest.mark.parametrize("check", ["fixed", "refined"])
+def test_a_tail_in_other_axes_is_left_out_whole(folder, check):
+    set_poses(folder, np.concatenate([POSES[:13], POSES[13:] @ OPENCV]))
+    assert left_out(read_capture(folder, check=check)) == list(range(13, 20))
+
+
+@pytest.mark.parametrize("starts", [[10], [4, 8, 12, 16]])
+def test_parts_in_their_own_frames_are_refused_if_none_is_clearly_the_largest(folder, starts):
+    poses = POSES
+    for start in starts:
+        poses = swung(poses, slice(start, None), 100)
+    set_poses(folder, poses)
+    with refused("parts that contradict each other", "ns-camp poses --data"):
+        read_capture(folder)
+
+
+def test_parts_of_a_scene_that_repeats_itself_are_kept(tmp_path):
+    poses = orbit(40, 360)[[*range(5), *range(12, 19), *range(31, 35), 39]]
+    capture = read_capture(write_courtyard(tmp_path, poses, symmetry=6))
+    assert_as_written(capture, tmp_path)
+    assert "unless the scene repeats itself" in capture.notes[0]
+
+
 def test_misplaced_views_are_named_and_the_split_stays(folder, capsys):
     set_poses(folder, swung(POSES, [4, 5], 170))
     assert [path.stem for path in parse(folder, "test").image_filenames] == ["000", "008", "016"]
@@ -239,14 +262,18 @@ def test_the_photos_tell_a_crop_from_a_shrunk_image_where_no_size_is_written(fol
     assert (lens.fx, lens.cx, lens.cy) == pytest.approx((scale * FOCAL_LENGTH, scale * 64, scale * 48))
 
 
-@pytest.mark.parametrize("zoom", [0.8, 1.25])
-def test_a_focal_length_that_is_a_little_wrong_is_named(folder, zoom):
-    with editing(folder) as content:
-        content["fl_x"] *= zoom
-    capture = read_capture(folder)
-    assert capture.views[0].lens.fx == zoom * FOCAL_LENGTH and not left_out(capture)
-    better = re.search(r"better with a focal length of about (\d+)", capture.notes[0])
-    assert int(better[1]) == pytest.approx(FOCAL_LENGTH, rel=0.04)
+def test_a_focal_length_that_is_a_little_wrong_is_named(tmp_path):
+    """Cameras that all aim at one point fit almost any focal length, so these nod."""
+    poses = POSES[:8].copy()
+    poses[::2, :3, :3] @= Rotation.from_euler("x", 12, degrees=True).as_matrix()
+    assert not read_capture(write_courtyard(tmp_path, poses)).notes
+    for written in (0.8 * FOCAL_LENGTH, 1.25 * FOCAL_LENGTH):
+        with editing(tmp_path) as content:
+            content["fl_x"] = written
+        capture = read_capture(tmp_path)
+        assert capture.views[0].lens.fx == written and not left_out(capture)
+        better = re.search(r"better with a focal length of about (\d+)", capture.notes[0])
+        assert int(better[1]) == pytest.approx(FOCAL_LENGTH, rel=0.04)
 
 
 def test_a_focal_length_in_millimetres_that_could_be_one_in_pixels(folder):

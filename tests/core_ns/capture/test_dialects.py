@@ -87,7 +87,7 @@ def test_keys_that_are_not_understood_are_named(folder, capsys):
 )
 def test_a_coefficient_is_used_or_named(folder, written, meant, unused):
     captures = []
-    for keys in (written, meant):
+    for keys in (dict.fromkeys(("k1", "k2", "p1", "p2"), 0) | written, meant):
         with editing(folder) as content:
             content.update(keys)
         captures.append(read_capture(folder, check=None))
