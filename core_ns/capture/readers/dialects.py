@@ -94,7 +94,7 @@ def _with_model(written: Keys) -> dict[str, Any]:
     model = _MODELS.get(model, model)
     # Only OpenCV's rational model has these. With k4 alone, nerfstudio's polynomial is meant.
     is_rational = (keys.get("k5") or keys.get("k6")) and not keys.get("is_fisheye")
-    if model == "OPENCV" and is_rational and np.size(keys.get("distortion_params")) != len(DISTORTION_KEYS):
+    if model == "OPENCV" and is_rational and np.size(keys.get("distortion_params", [])) != len(DISTORTION_KEYS):
         model = "FULL_OPENCV"
     if "k" in keys and str(written.get("camera_model")).upper().startswith("SIMPLE_RADIAL") and not keys.get("k1"):
         keys["k1"] = keys.pop("k")
