@@ -23,14 +23,19 @@ PAIR_BASELINE = 0.3
 """As a share of the rig's radius: far enough apart to measure depth, close enough to look alike."""
 
 
-def triangulate_points(cameras: Cameras, read_grey: Callable[[int, Size], np.ndarray]) -> Array:
-    """[P, 3] from a few pairs of views, read by index and size. There may be none, as in a scene with no texture."""
+def triangulate_points(cameras: Cameras, read_grey: Callable[[int, Size], np.ndarray], least_fit: float = 0.0) -> Array:
+    """[P, 3] from a few pairs of views, read by index and size.
+
+    There are none in a scene with no texture, or if a smaller share of the matches than `least_fit` fits the poses.
+    """
     rig = Rig.from_cameras(cameras)
     pairs = {tuple(sorted((index, _partner(rig, index)))) for index in spread_evenly(range(len(rig)), NUM_PAIRS)}
     features = {
         index: _Features(cameras[index], partial(read_grey, index)) for index in {i for pair in pairs for i in pair}
     }
-    return np.concatenate([_triangulate(features[first], features[second]) for first, second in sorted(pairs)])
+    points = np.concatenate([_triangulate(features[first], features[second]) for first, second in sorted(pairs)])
+    fits = np.isfinite(points).all(axis=-1)
+    return points[fits & (fits.sum() >= least_fit * len(fits))]
 
 
 def _partner(rig: Rig, index: int) -> int:
@@ -60,6 +65,7 @@ class _Features:
 
 
 def _triangulate(first: _Features, second: _Features) -> Array:
+    """[M, 3] for the matches that have parallax: NaN where their rays miss each other."""
     if not (len(first.directions) and len(second.directions)):
         return np.zeros((0, 3))
     candidates = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
@@ -77,4 +83,4 @@ def _triangulate(first: _Features, second: _Features) -> Array:
     on_a, on_b = first.origin + along_a[:, None] * a, second.origin + along_b[:, None] * b
     # The allowed miss is negative behind a camera, which rejects those points too.
     meet = np.linalg.norm(on_a - on_b, axis=-1) < MAX_MISS_PIXELS * pixel_angle * np.minimum(along_a, along_b)
-    return (on_a + on_b)[meet] / 2
+    return np.where(meet[:, None], (on_a + on_b) / 2, np.nan)

@@ -16,16 +16,17 @@ from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from numpy.typing import NDArray
 
-from core_ns.cameras.poses import find_strays
+from core_ns.cameras.poses import Array, find_strays
 from core_ns.cameras.rig import Rig, some_views
 from core_ns.cameras.turning import upright_cameras, upright_turns
-from core_ns.capture.images import TIFF_SUFFIXES, has_transparency, size_within
+from core_ns.capture.images import TIFF_SUFFIXES, Size, has_transparency, size_within
 from core_ns.capture.mattes import border_of, grown, reaching_border
+from core_ns.capture.triangulate import triangulate_points
 from core_ns.data.mask_picture import masks_fit_other_picture
 from core_ns.data.reader import Bytes, ViewReader
 from core_ns.errors import UserError
-from core_ns.space.silhouettes import Hull, Silhouettes, find_hull
-from core_ns.space.subject import Box, cube_in_focus
+from core_ns.space.silhouettes import Hull, Silhouettes, depths_in_hull, find_hull
+from core_ns.space.subject import MIN_POINTS, Box, cube_in_focus
 
 _LONG_SIDE = 200
 _FIRST_PROBES, _FEWEST_PROBES, _MOST_PROBES = 3, 12, 40
@@ -48,6 +49,14 @@ _RECTANGLE = 0.93
 _EXPLAINED, _MOSTLY_EXPLAINED = 0.95, 0.4
 _SMALL_SUBJECT = 0.4
 _MOST_HIDDEN_RIM, _MOST_UNEVEN = 0.25, 0.08
+_RIM_WIDTH, _EMPTY_BESIDE_RIM = 6, 0.3
+"""Within so many 64ths of the border, a picture meets its rim along a line with less than this share empty."""
+_THIN_FRAME = 0.2
+"""The share of a picture that is too little to carve a hull."""
+_MATCHING_SIDE = 320
+_LEAST_FITTING_MATCHES = 0.2
+_ON_SURFACE, _SURFACE_HEIGHT, _SURFACE_DEPTH = 0.7, 0.015, 0.07
+"""This share of an object's matched features lies at most so far outside or inside the nearest outline."""
 
 
 @dataclass(frozen=True)
@@ -67,10 +76,12 @@ class Background:
     """Whether the masks of turned photos were drawn on the picture that was not posed."""
     box: Box | None = None
     """Holds a cut-out's subject."""
+    passed_over: str | None = None
+    """Names what --cut-out True would have taken for an outline."""
 
     def metadata(self) -> dict[str, Any]:
         """In plain values."""
-        entries = {name: value for name, value in vars(self).items() if name != "box"}
+        entries = {name: value for name, value in vars(self).items() if name not in ("box", "passed_over")}
         return entries | {"subject_box": self.box and [self.box.center.tolist(), self.box.half_size.tolist()]}
 
     @property
@@ -88,13 +99,25 @@ class Background:
         )
 
     def describe(self) -> list[str]:
-        """A line, unless the files are taken as they are."""
-        blank = "transparent parts" if self.backdrop is None else f"flat #{bytes(self.backdrop).hex()} surroundings"
+        """What was decided, unless there was nothing to decide."""
         if self.masks_keep_subject:
             return ["The masks outline one object, so what they hide is empty space"]
-        if self.hides_blanks:
-            return [f"The photos' {blank} do not outline one object, and are left out of training"]
-        return [f"The photos' {blank} are taken for empty space"] if self.backdrop else []
+        if self.is_cut_out:
+            return [f"The {self.outline_name} are taken for empty space"] if self.backdrop else []
+        lines = [f"The {self.outline_name} are left out of training"] if self.hides_blanks else []
+        if self.passed_over:
+            lines.append(
+                f"The {self.passed_over} do not seem to outline one object. If they do, end the command with: "
+                "auto-data --cut-out True"
+            )
+        return lines
+
+    @property
+    def outline_name(self) -> str:
+        """What marks the blank pixels, as a plural."""
+        if self.backdrop:
+            return f"photos' flat #{bytes(self.backdrop).hex()} surroundings"
+        return "masks" if self.masks_keep_subject else "photos' transparent parts"
 
 
 def find_background(outputs: DataparserOutputs, is_cut_out: bool | None = None) -> Background:
@@ -114,19 +137,23 @@ def _with_pictures(outputs: DataparserOutputs) -> DataparserOutputs:
 
 def _find_meaning(outputs: DataparserOutputs, probes: "_Probes", is_cut_out: bool | None) -> Background:
     plain = Background(has_alpha=has_transparency(outputs.image_filenames))
+    passed_over = None
     for source, silhouettes in probes.candidates(plain.has_alpha):
-        meaning, hull = _judge(silhouettes, source, is_cut_out)
+        if not _shows_outline(silhouettes, source):
+            continue
+        meaning, hull = _judge(silhouettes, source, is_cut_out, probes.matched_points)
         if meaning == "empty":
             box = _choose_box(outputs, probes.rig, hull, silhouettes.is_framed)
             return replace(source, has_alpha=True, is_cut_out=True, box=box)
         if meaning == "unknown" and not source.masks_keep_subject:
             plain = replace(source, has_alpha=False, hides_blanks=True)
+        passed_over = passed_over or source.outline_name
     if is_cut_out:
         raise UserError(
             f"The photos in {outputs.image_filenames[0].parent} have no transparency, masks or flat backdrop to cut "
             "along. Leave out --cut-out."
         )
-    return plain
+    return replace(plain, passed_over=passed_over if is_cut_out is None else None)
 
 
 class _Probes:
@@ -163,6 +190,21 @@ class _Probes:
                 alphas = [_rough_alpha(photo, colour) for photo in photos]
                 yield Background(backdrop=colour), self._silhouettes(views, alphas, with_masks=True)
 
+    def matched_points(self) -> Array:
+        """[P, 3]: the features that neighbouring photos have in common. There are none if the poses are rough."""
+        cameras = self._outputs.cameras[torch.tensor(self._views)]
+        cameras.rescale_output_resolution(_MATCHING_SIDE / torch.maximum(cameras.width, cameras.height))
+
+        def grey(index: int, size: Size) -> Bytes:
+            # A transparent pixel may still hold the colour of the room.
+            pixels = self._reader.photo(
+                view := self._views[index], size_within(self._reader.sizes[view], max(size)), "RGBA"
+            )
+            shown = np.where(pixels[..., 3] > 127, cv2.cvtColor(pixels, cv2.COLOR_RGBA2GRAY), np.uint8(0))
+            return np.asarray(cv2.resize(shown, size, interpolation=cv2.INTER_CUBIC))
+
+        return triangulate_points(cameras, grey, _LEAST_FITTING_MATCHES)
+
     def _silhouettes(self, views: list[int], alphas: list[Bytes], with_masks: bool) -> Silhouettes:
         masks = self._read(self._reader.mask, views) if with_masks and self._reader.has_masks else [True] * len(views)
         turns = upright_turns(self._outputs)
@@ -180,9 +222,14 @@ class _Probes:
 def _flat_colour(photos: list[Bytes]) -> list[int] | None:
     """The colour that a fair part of the borders has exactly, as no photographed surface does."""
     border = np.concatenate([border_of(photo) for photo in photos])
-    border[border.max(axis=-1) <= _RIPPLE_LEVELS / 2], border[border.min(axis=-1) >= 255 - _RIPPLE_LEVELS / 2] = 0, 255
-    colours, counts = np.unique(border, axis=0, return_counts=True)
-    return colours[counts.argmax()].tolist() if counts.max() > _LEAST_FLAT_BORDER * len(border) else None
+    # JPEG's ripples around black or white count as one colour.
+    snapped = border.copy()
+    snapped[border.max(axis=-1) <= _RIPPLE_LEVELS / 2] = 0
+    snapped[border.min(axis=-1) >= 255 - _RIPPLE_LEVELS / 2] = 255
+    colours, counts = np.unique(snapped, axis=0, return_counts=True)
+    if counts.max() <= _LEAST_FLAT_BORDER * len(border):
+        return None
+    return np.median(border[(snapped == colours[counts.argmax()]).all(axis=-1)], axis=0).round().astype(int).tolist()
 
 
 def _rough_alpha(photo: Bytes, colour: list[int]) -> Bytes:
@@ -193,19 +240,32 @@ def _rough_alpha(photo: Bytes, colour: list[int]) -> Bytes:
     return alpha
 
 
+def _shows_outline(silhouettes: Silhouettes, source: Background) -> bool:
+    is_any_filled = source.has_alpha or any(filled.any() for filled in silhouettes.filled)
+    return is_any_filled and any(empty.any() for empty in silhouettes.empty)
+
+
 def _judge(
-    silhouettes: Silhouettes, source: Background, is_cut_out: bool | None
+    silhouettes: Silhouettes, source: Background, is_cut_out: bool | None, matched_points: Callable[[], Array]
 ) -> tuple[Literal["empty", "unknown", "scenery"], Hull | None]:
     """What the empty pixels are. As "scenery", such as a sky, they are learnt like any other."""
     squares = [cv2.resize(np.float32(1) * empty, (64, 64), interpolation=cv2.INTER_AREA) for empty in silhouettes.empty]
     usual = np.mean(squares, axis=0)
-    if not usual.any() or not (source.has_alpha or any(filled.any() for filled in silhouettes.filled)):
-        return "scenery", None
     if is_cut_out:
         return "empty", find_hull(silhouettes)
     border, corners = border_of(usual).mean(), usual[:4, [0, 1, 2, 3, -4, -3, -2, -1]].mean()
-    if _is_blank_frame(usual, silhouettes) or (border > _CLEAR_BORDER and _shows_rectangles(silhouettes)):
+    is_clear, rims = border > _CLEAR_BORDER, _count_rims(usual)
+    if _is_blank_frame(usual, silhouettes) or (
+        is_clear and (_shows_rectangles(silhouettes) or (rims > 2 and source.has_alpha))
+    ):
+        # A ball or a can has the outline of a picture in a frame, so what the photos show must decide.
+        hull = find_hull(silhouettes) if is_cut_out is None else None
+        is_presumed = source.has_alpha and is_clear and _are_perspective(silhouettes)
+        if hull and _holds_content(hull, silhouettes, matched_points, is_presumed, usual.mean()):
+            return "empty", hull
         return "unknown", None
+    if rims and not source.has_alpha:
+        border = border_of(usual[_RIM_WIDTH:-_RIM_WIDTH, _RIM_WIDTH:-_RIM_WIDTH]).mean()
     if is_cut_out is None:
         if border > (_CLEAR_BORDER if source.has_alpha else _WHOLLY_CLEAR_BORDER):
             return "empty", find_hull(silhouettes)
@@ -221,14 +281,44 @@ def _judge(
     return "unknown" if source.has_alpha and corners < _RARE_CORNERS else "scenery", None
 
 
+def _holds_content(
+    hull: Hull, silhouettes: Silhouettes, matched_points: Callable[[], Array], is_presumed: bool, blank_share: float
+) -> bool:
+    """Whether what the photos show is the surface of `hull`. With too few features, `is_presumed` decides."""
+    if not hull.is_apart and blank_share < _THIN_FRAME:
+        return False
+    if not is_presumed and (not hull.is_sound or not hull.is_apart or _face_one_way(silhouettes)):
+        return False
+    points = matched_points()
+    if len(points) < MIN_POINTS:
+        return is_presumed
+    # An object whose outline never changes is its own hull. A scene has much deep inside that, and much outside.
+    depths = depths_in_hull(silhouettes, points)
+    return bool(((depths > -_SURFACE_HEIGHT) & (depths < _SURFACE_DEPTH)).mean() > _ON_SURFACE)
+
+
+def _face_one_way(silhouettes: Silhouettes) -> bool:
+    """From one side, any outlines fit some hull."""
+    return bool(np.linalg.norm(Rig.from_cameras(silhouettes.cameras).axes.mean(0)) > _ONE_SIDE)
+
+
+def _are_perspective(silhouettes: Silhouettes) -> bool:
+    return bool((silhouettes.cameras.camera_type == CameraType.PERSPECTIVE.value).any())
+
+
+def _count_rims(usual: NDArray[np.float32]) -> int:
+    """How many sides have a thin empty strip along the picture, as undistortion leaves."""
+    sides = [np.rot90(usual, turns)[: _RIM_WIDTH + 1].mean(axis=1) for turns in range(4)]
+    return sum(bool(lines.min() < _EMPTY_BESIDE_RIM and lines[0] > lines.min() + _EMPTY_BESIDE_RIM) for lines in sides)
+
+
 def _may_be_object(silhouettes: Silhouettes, source: Background, border: float, corners: float) -> bool:
     """From the shares of the `border` and of the upper `corners` that are empty, and from where the sky would be."""
     if border <= _CLEAR_BORDER:
         # A subject that crosses the frame still leaves its upper corners free, and passers-by seldom reach those.
         if corners <= (_RARE_CORNERS if source.has_alpha else _LEAST_CORNERS):
             return False
-        # From one side, any outlines fit some hull.
-        if not source.has_alpha and np.linalg.norm(Rig.from_cameras(silhouettes.cameras).axes.mean(0)) > _ONE_SIDE:
+        if not source.has_alpha and _face_one_way(silhouettes):
             return False
     least_of_masks = _DOWNWARD_AROUND_BUST if border > _CLEAR_BORDER else _DOWNWARD_OF_MASKS
     return _downward_share(silhouettes) > (least_of_masks if source.masks_keep_subject else _DOWNWARD)
@@ -250,7 +340,7 @@ def _is_blank_frame(usual: NDArray[np.float32], silhouettes: Silhouettes) -> boo
     # An object's outline moves from view to view.
     if not rim.any() or usual[rim].mean() > _MOST_HIDDEN_RIM:
         return False
-    if (silhouettes.cameras.camera_type != CameraType.PERSPECTIVE.value).all():
+    if not _are_perspective(silhouettes):
         return bool(np.abs(np.argwhere(always).mean(axis=0) / 63 - 0.5).max() < 0.15)
     # A vase on a turntable has one outline too, but does not fill the frame, or is not the same upside down.
     is_even = (always != always[::-1, ::-1]).mean() < _MOST_UNEVEN

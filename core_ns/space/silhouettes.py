@@ -10,9 +10,11 @@ from nerfstudio.cameras.cameras import Cameras
 from numpy.typing import NDArray
 from torch import Tensor
 
+from core_ns.cameras.poses import Array
 from core_ns.cameras.projection import project
 from core_ns.cameras.rays import has_common_models, to_table
 from core_ns.cameras.rig import Rig, rays_through
+from core_ns.cameras.table import CameraTable
 from core_ns.capture.mattes import border_of
 from core_ns.space.subject import Box
 
@@ -138,6 +140,39 @@ def find_hull(silhouettes: Silhouettes) -> Hull | None:
     return Hull(box, core, explained, (_MARGIN + _CROSSING_MARGIN * silhouettes.crossing) * box.reach, is_apart)
 
 
+def depths_in_hull(silhouettes: Silhouettes, points: Array) -> Array:
+    """[P]: how far inside the nearest outline each of `points` [P, 3] lies, as a share of the pictures' short side.
+
+    It is negative outside, and infinite for a point that no view shows.
+    """
+    table, gaps = to_table(silhouettes.cameras), torch.full((len(points),), torch.inf)
+    for view, empty in enumerate(silhouettes.empty):
+        inside, x, y, _ = _seen_pixels(
+            table[view : view + 1].resized(*empty.shape[::-1]), empty, torch.from_numpy(points).float()
+        )
+        signed = (_distances_within(~empty) - _distances_within(empty))[y, x] / min(empty.shape)
+        gaps[inside] = torch.minimum(gaps[inside], signed)
+    return gaps.double().numpy()
+
+
+def _distances_within(region: NDArray[np.bool_]) -> Tensor:
+    """[H, W]: from each pixel of `region` to the nearest one outside it."""
+    return torch.from_numpy(cv2.distanceTransform(np.uint8(1) * region, cv2.DIST_L2, 3))
+
+
+def _seen_pixels(camera: CameraTable, picture: NDArray, points: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The indices of the `points` that fall in one camera's `picture`, with their columns, rows and depths."""
+    size = torch.tensor(picture.shape[::-1])
+    depths = (camera.positions - points) @ camera.rotations[0, :, 2]
+    # A distortion's polynomial folds back outside the picture, so the frustum is that of a plain lens.
+    pixels = project(replace(camera, distortion=0 * camera.distortion), points[None])[0]
+    is_inside = (depths > 0) & ((pixels >= 0) & (pixels < size)).all(1)
+    inside = is_inside.nonzero()[:, 0]
+    pixels = project(camera, points[None, inside])[0] if camera.distortion.any() else pixels[inside]
+    x, y = torch.minimum(pixels.long().clamp(min=0), size - 1).unbind(1)
+    return inside, x, y, depths[inside]
+
+
 def _core_of_hull(points: Tensor, is_kept: Tensor) -> Box:
     """The box around each ray's most central sample within the hull, from `points` [R, S, 3]."""
     distances = (points - points[is_kept].median(0).values).norm(dim=-1).masked_fill(~is_kept, torch.inf)
@@ -151,16 +186,9 @@ def _count_views(silhouettes: Silhouettes, points: Tensor, radius: float) -> Ten
     seen, denied = torch.zeros(2, count, dtype=torch.int16)
     most_denials = len(table) // _VIEWS_PER_DISSENT
     for view, empty in enumerate(silhouettes.empty):
-        camera, size = table[view : view + 1].resized(*empty.shape[::-1]), torch.tensor(empty.shape[::-1])
-        depths = (camera.positions - points) @ camera.rotations[0, :, 2]
-        # A distortion's polynomial folds back outside the picture, so the frustum is that of a plain lens.
-        pixels = project(replace(camera, distortion=0 * camera.distortion), points[None])[0]
-        is_inside = (depths > 0) & ((pixels >= 0) & (pixels < size)).all(1)
-        inside = is_inside.nonzero()[:, 0]
-        pixels = project(camera, points[None, inside])[0] if camera.distortion.any() else pixels[inside]
-        x, y = torch.minimum(pixels.long().clamp(min=0), size - 1).unbind(1)
-        gaps = torch.from_numpy(cv2.distanceTransform(np.uint8(1) * empty, cv2.DIST_L2, 3))[y, x]
-        is_denied = gaps > _SLACK_PIXELS + radius * camera.focal_lengths.max() / depths[inside]
+        camera = table[view : view + 1].resized(*empty.shape[::-1])
+        inside, x, y, depths = _seen_pixels(camera, empty, points)
+        is_denied = _distances_within(empty)[y, x] > _SLACK_PIXELS + radius * camera.focal_lengths.max() / depths
         seen[inside] += ~is_denied
         denied[inside] += is_denied
         is_alive = (denied <= most_denials).nonzero()[:, 0]

@@ -155,6 +155,55 @@ def test_a_bottle_that_crosses_the_frame_is_no_picture_between_bars(tmp_path, ca
     assert CaptureDataset(parse(tmp_path)).is_cut_out
 
 
+def photograph_turned_shape(folder, radii, size, focal, contrast):
+    """Writes the poses of a level orbit, and returns RGBA photos of an ellipsoid. A tall one is a can."""
+    random, frames, photos = np.random.default_rng(0), [], []
+    waves, tints = 9 * random.normal(size=(3, 24)), random.normal(size=(24, 3)) / 3
+    rows, columns = np.indices(size[::-1]) + 0.5
+    local = np.dstack([columns - size[0] / 2, size[1] / 2 - rows, np.full(rows.shape, -focal)]) / focal
+    for number, angle in enumerate(np.radians(np.arange(0, 360, 18))):
+        pose = look_at(origin := 4 * np.array([np.cos(angle), np.sin(angle), 0]), np.zeros(3))
+        frames.append({"file_path": f"images/{number:02d}", "transform_matrix": pose.tolist()})
+        start, steps = origin / radii, local @ pose[:3, :3].T / radii
+        square, along = np.square(steps).sum(-1), steps @ start
+        root = along**2 - square * (start @ start - 1)
+        points = (start - ((along + np.sqrt(root.clip(0))) / square)[..., None] * steps) * radii
+        colours = 128 + contrast * np.tanh(np.sin((points @ waves).astype(np.float32)) @ tints)
+        photos.append(np.dstack([colours, 255 * (root > 0)]).astype(np.uint8))
+    (folder / "transforms.json").write_text(json.dumps({"w": size[0], "h": size[1], "fl_x": focal, "frames": frames}))
+    return np.stack(photos)
+
+
+@pytest.mark.parametrize(
+    ("radii", "focal", "contrast", "form"),
+    [((1, 1, 1), 166, 0, "alpha"), ((1, 1, 1), 166, 100, "white"), ((0.5, 0.5, 99), 220, 100, "alpha")],
+    ids=["a plain ball that fills the picture", "a ball on white", "a can that crosses the frame"],
+)
+def test_a_round_object_is_no_picture_in_a_frame(tmp_path, radii, focal, contrast, form):
+    save_as(tmp_path, photograph_turned_shape(tmp_path, radii, (96, 96), focal, contrast), form)
+    outputs = parse(tmp_path, train_on_all=True, check_poses=False)
+    assert CaptureDataset(outputs).is_cut_out
+    assert np.abs(in_model_frame(outputs, np.diag(radii)[:2])).max() <= 1
+
+
+@pytest.mark.parametrize("level", [250, 4])
+def test_a_backdrop_that_is_nearly_white_or_black_is_empty(tmp_path, captured, level):
+    photos, _ = captured(tmp_path, "whole")
+    save(tmp_path, on(photos, level))
+    outputs = parse(tmp_path, train_on_all=True)
+    assert outputs.metadata["backdrop"] == [level] * 3
+    assert (CaptureDataset(outputs).get_numpy_image(0)[photos[0, ..., 3] == 0, 3] == 0).mean() > 0.8
+
+
+@pytest.mark.parametrize("form", ["masks", "white"])
+def test_the_run_names_the_flag_where_it_passes_over_an_outline(tmp_path, captured, capsys, form):
+    save_as(tmp_path, captured(tmp_path, "scenery")[0], form)
+    assert not parse(tmp_path).metadata["is_cut_out"]
+    assert "auto-data --cut-out True" in capsys.readouterr().out
+    assert parse(tmp_path, cut_out=form == "masks").metadata["is_cut_out"] == (form == "masks")
+    assert "--cut-out" not in capsys.readouterr().out
+
+
 def passers_by(count):
     """True where someone stands, from the bottom of the picture up to a head."""
     hidden, random = np.zeros((24, *SIZE[::-1]), dtype=bool), np.random.default_rng(1)
@@ -166,7 +215,8 @@ def passers_by(count):
 
 @pytest.mark.parametrize(
     "hides",
-    ["one passer-by", "a crowd", "the sky", "the sky and a passer-by", "a bonnet", "a rim", "a rim and one", "margins"],
+    ["one passer-by", "a crowd", "the sky", "the sky and a passer-by", "the sky and a strip all round"]
+    + ["a bonnet", "a rim", "a rim and one", "margins"],
 )
 def test_masks_that_hide_part_of_a_scene_leave_it_unknown(tmp_path, captured, hides):
     photos, _ = captured(tmp_path, "scenery")
@@ -175,6 +225,7 @@ def test_masks_that_hide_part_of_a_scene_leave_it_unknown(tmp_path, captured, hi
         {"one passer-by": 1, "a crowd": 5, "the sky and a passer-by": 1, "a rim and one": 1}.get(hides, 0)
     )
     hidden |= (photos[..., 3] == 0) & ("sky" in hides)
+    hidden |= np.pad(np.zeros((SIZE[1] - 2, SIZE[0] - 2), dtype=bool), 1, constant_values="strip" in hides)
     hidden |= (rows > 28) & (hides == "a bonnet")
     hidden |= np.hypot(rows - 19.5, columns - 23.5) > {"a rim": 22, "a rim and one": 20}.get(hides, np.inf)
     if hides == "margins":
