@@ -48,6 +48,9 @@ class CaptureDataParserConfig(DataParserConfig):
     cut_out: bool | None = None
     """Whether what is transparent, masked or of one flat colour is the empty space around an object. By default, the
     outlines decide."""
+    turn_photos: Literal[0, 90, 180, 270] | None = None
+    """The clockwise turn, in degrees, that stands the posed photos up. By default, their EXIF tags or the cameras
+    decide."""
     check_poses: bool = True
     """Compare the poses with the photos: mend their convention, leave out misplaced views, and stop if none fits."""
     downscale_factor: tyro.conf.Suppress[int | None] = None
@@ -88,8 +91,9 @@ class CaptureDataParser(DataParser):
         if config.eval_interval < 2:
             raise UserError(f"--eval-interval must be 2 or more, not {config.eval_interval}. See also --train-on-all.")
         path = cached_demo(config.demo) if config.data == DEMO_DATA else config.data.expanduser()
+        turns = None if config.turn_photos is None else config.turn_photos // 90
         prepared = PreparedCapture(
-            self._read(path), config.eval_interval, config.train_on_all, self.stored_frame, config.cut_out
+            self._read(path), config.eval_interval, config.train_on_all, self.stored_frame, config.cut_out, turns
         )
         for line in prepared.describe():
             CONSOLE.out(line, highlight=False)

@@ -43,6 +43,7 @@ class PreparedCapture:
         train_on_all: bool,
         stored_frame: Frame | None = None,
         is_cut_out: bool | None = None,
+        quarter_turns: int | None = None,
     ) -> None:
         self.capture = capture
         views = assign_splits(capture.views, eval_interval, train_on_all, capture.is_ordered)
@@ -56,7 +57,8 @@ class PreparedCapture:
         _require_enough_views(capture, self.views)
         self.points = capture.points and capture.points.without_strays()
 
-        poses, turns = _poses(self.views), choose_turns(self.views, capture.is_upright)
+        self._upright = choose_turns(self.views, capture.is_upright, quarter_turns)
+        poses, turns = _poses(self.views), self._upright.counts
         self._turns = {view.image: count for view, count in zip(self.views, turns, strict=True)}
         cameras = turned(make_cameras(poses, [view.lens for view in self.views]), turns)
         rig = replace(Rig.from_cameras(cameras), poses=turned_poses(poses, turns))
@@ -86,7 +88,7 @@ class PreparedCapture:
             lines.append(f"Skipped {len(capture.missing)} listed frame(s) with no file, such as {capture.missing[0]}")
         if self.strays:
             lines.append(f"Skipped {len(self.strays)} camera(s) far from all others, such as {self.strays[0].image}")
-        lines += capture.notes + _describe_faults(self.faulty)
+        lines += capture.notes + _describe_faults(self.faulty) + self._upright.describe()
         return lines + (self.background.describe() if self.background else [])
 
     def outputs(self, split: str) -> CaptureOutputs:

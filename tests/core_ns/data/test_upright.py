@@ -108,6 +108,20 @@ def test_an_orbit_stands_up_photos_that_have_no_exif_data(folder, clean, turns, 
     assert_same(upright["poses"][:, 2, :3], clean["poses"][:, 2, :3], 0.02)
 
 
+def test_a_guessed_turn_is_named_and_can_be_overruled(folder, capsys):
+    with editing(folder) as content:
+        del content["ply_file_path"]
+        for number, frame in enumerate(content["frames"]):
+            angle = 2 * np.pi * number / len(content["frames"])
+            pose = look_at(3 * np.array([np.cos(angle), np.sin(angle), 0]), np.zeros(3))
+            frame["transform_matrix"] = turned_poses(pose[None, [1, 2, 0]], [-3])[0].tolist()
+    assert set(parse(folder).metadata["upright_turns"]) == {1}
+    assert "auto-data --turn-photos 270" in capsys.readouterr().out
+    outputs = parse(folder, turn_photos=270)
+    assert set(outputs.metadata["upright_turns"]) == {3} and "--turn-photos" not in capsys.readouterr().out
+    assert_same(outputs.dataparser_transform[2, :3].float(), torch.tensor([0.0, 1, 0]))
+
+
 @pytest.mark.parametrize("orientation", [3, 6])
 def test_a_tiff_that_kept_its_tag_when_it_was_turned_stays_upright(folder, clean, orientation):
     for path in list((folder / "images").iterdir()):
