@@ -7,9 +7,11 @@ import signal
 import numpy as np
 import pytest
 import torch
+import trimesh
 from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.data.datasets.base_dataset import InputDataset
+from nerfstudio.scripts.exporter import ExportPointCloud
 from nerfstudio.scripts.render import DatasetRender
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
 from PIL import Image
@@ -230,6 +232,10 @@ def test_nerfacto_camp_trains_offline_moves_its_cameras_and_fits_held_out_ones(t
     assert not [name for name in model_tensors(run) if "lpips" in name]
     assert 0 < model_tensors(run)["_model.camera_optimizer.latents"].abs().max() < 2e-4  # far below Adam's own step
     assert {"psnr", "psnr_refined"} <= evaluate(run).keys()
+
+    cloud = ExportPointCloud(run / "config.yml", tmp_path / "cloud", num_points=200, num_rays_per_batch=256)
+    cloud.main()  # by default it asks for the model's normals
+    assert len(trimesh.load(tmp_path / "cloud" / "point_cloud.ply").vertices) > 100
 
     # Four steps learn no scene, so the photo to fit is the model's own picture.
     scene = open_scene(run)
