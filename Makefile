@@ -16,9 +16,10 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/ns-train tensorf-vm --max-num-iterations 1500
 
+# Small runs gain little from a second thread, so the cores go to two processes.
 test: setup
 	@scripts/system-packages.sh --with-browser
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

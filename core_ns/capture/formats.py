@@ -71,7 +71,7 @@ class _FloatTiff(ImageFile.ImageFile):
             values = cv2.imdecode(np.fromfile(self.filename, np.uint8), cv2.IMREAD_UNCHANGED)
             if values is None:
                 raise OSError("it is damaged, or its floats have 16 bits")
-            levels = float_levels(values)
+            levels = float_levels(np.asarray(values, np.float32))
             if self.mode != "L":
                 levels[..., :3] = levels[..., 2::-1].copy()
             self.im = Image.fromarray(levels).im

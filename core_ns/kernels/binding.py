@@ -109,5 +109,5 @@ class Binder:
         """The backend's version of a body or of an `inline` function."""
         if function not in self._bound:
             callees = {name: self.bind(callee) for name, callee in _callees(function)}
-            self._bound[function] = self._jit(with_globals(function, **self._constants, **callees))
+            self._bound[function] = self._jit(with_globals(function, None, **self._constants, **callees))
         return self._bound[function]

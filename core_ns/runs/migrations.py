@@ -63,7 +63,8 @@ def add_missing_entries(checkpoint: dict[str, Any], run: Path) -> None:
 
 def resolved_settings(checkpoint: dict[str, Any], capture: CaptureOfFormat1) -> dict[str, Any]:
     """The values that a run of format 1 took for its settings of None."""
-    settings, resolved = checkpoint["settings"], {}
+    settings = checkpoint["settings"]
+    resolved: dict[str, Any] = {}
     if f"{_MODEL}view_octaves" in settings:
         space = checkpoint["pipeline"]["_model.field._extra_state"]["space"]
         resolved |= {name: values[space["has_backdrop"]] for name, values in _RECIPES.items()}

@@ -14,6 +14,7 @@ from mpi_ns.catalogue.build import build_catalogue
 from tests.commands.browser import needs_chromium
 from tests.commands.in_process import succeed
 from tests.commands.processes import started
+from tests.core_ns.capture.posing.shots import write_orbit_clip
 
 FLAGS = "--max-num-iterations 10"
 
@@ -86,7 +87,7 @@ def test_a_scene_that_is_built_again_keeps_what_the_user_put_in_its_folder(built
 
 
 def test_a_video_and_bare_photos_are_scenes(bare_photos, tmp_path, capsys):
-    (video := tmp_path / "My clip.MOV").write_text("frames")
+    write_orbit_clip(video := tmp_path / "My clip.MOV", range(2))
     posed_capture(video)
     command = "ns-mpi build", video, bare_photos, "--output-dir", bare_photos / "web", f"--train-flags={FLAGS}"
     succeed(*command)
