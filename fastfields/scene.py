@@ -12,6 +12,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+import fastfields_warnings
 from core_ns.errors import UserError
 from core_ns.runs import scene as stored
 from fastfields.camera import Camera, model_camera, public_cameras
@@ -80,6 +81,7 @@ class Scene:
         return self._to_input[:3, 2] / self._unit
 
     @torch.no_grad()
+    @fastfields_warnings.hidden()
     def render(self, camera: Camera) -> Picture:
         """Draws what any camera sees."""
         outputs = self._scene.model.get_outputs_for_camera(model_camera(camera, self._to_model).to(self._scene.device))
@@ -87,6 +89,7 @@ class Scene:
         return Picture(rgb, opacity[..., 0].clip(0, 1), np.where(opacity > 0.5, self._unit * depth, np.nan)[..., 0])
 
     @torch.no_grad()
+    @fastfields_warnings.hidden()
     def density(self, points: ArrayLike) -> NDArray[np.float32]:
         """The density [...] at `points` [..., 3], per unit of length: a stretch `d` lets `exp(-density * d)` through.
 

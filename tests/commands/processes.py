@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -60,6 +61,7 @@ def started(folder: Path, name: str, *arguments: object) -> Iterator[Command]:
             [tool(name), *map(str, arguments)],
             cwd=folder,
             env=os.environ | {"PYTHONPATH": str(Path(__file__).with_name("missing"))},
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
