@@ -21,7 +21,9 @@ def test_depth_and_normals_are_in_the_world(kind, sampler, backend):
         outputs = model_with_wall(kind, sampler=sampler)(rays)
     assert outputs["accumulation"].min() > 0.9999
     torch.testing.assert_close(outputs["depth"], distances, atol=0.04, rtol=0)
-    torch.testing.assert_close(outputs["normals"], torch.tensor([0.5, 0.5, 0]).expand(20, 3), atol=1e-3, rtol=0)
+    # Forward-facing normals are differences of sampled depths, and not exact gradients. This is a third of a degree.
+    tolerance = 3e-3 if kind == NDC else 1e-3
+    torch.testing.assert_close(outputs["normals"], torch.tensor([0.5, 0.5, 0]).expand(20, 3), atol=tolerance, rtol=0)
 
 
 @each_space
