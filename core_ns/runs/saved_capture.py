@@ -111,12 +111,14 @@ class SavedCapture:
         if missing := [path for path in paths if not path.is_file()]:
             kind = "training" if split == "train" else "held-out"
             raise UserError(f"{place} lacks {len(missing)} of the {len(paths)} {kind} photos, such as {missing[0]}.")
-        photos, thumbnails = _reduced(outputs), ImageFiles(**sample["thumbnails"])
+        photos, thumbnails, others = _reduced(outputs), ImageFiles(**sample["thumbnails"]), []
         for index, (view, needed) in enumerate(zip(sample["views"], sample["sides"], strict=True)):
             if (side := max(read_size(paths[view]))) < needed - 1:
                 raise UserError(f"{paths[view]} has been reduced to {side} pixels, and the run uses {needed}.")
             if not look_alike(_thumbnail(photos, view), np.array(thumbnails[index])):
-                raise UserError(f"{paths[view]} is not the photo that the run had, so that is another capture.")
+                others.append(paths[view])
+        if 2 * len(others) > len(thumbnails):  # one bad photo may have been replaced
+            raise UserError(f"{others[0]} is not the photo that the run had, so that is another capture.")
 
     def _move_to(self, place: Path) -> None:
         folder = self._folder_of(place, [unpack_outputs(state, Path) for state in self.state["splits"].values()])

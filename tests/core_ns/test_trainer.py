@@ -215,8 +215,9 @@ def test_other_held_out_photos_are_not_scored(tmp_path):
     for name in ("0.png", "1.png"):
         shutil.copy(scene / name, scene / f"test_{name}")
     run = train("toy", tmp_path / "out", "--data", scene, "--max-num-iterations", 2)
-    Image.new("RGB", (16, 16)).save(scene / "test_1.png")
-    with pytest.raises(UserError, match="test_1.png is not the photo"):
+    for name in ("test_0.png", "test_1.png"):
+        Image.new("RGB", (16, 16)).save(scene / name)
+    with pytest.raises(UserError, match="test_0.png is not the photo"):
         evaluate(run)
     (scene / "test_1.png").unlink()
     with pytest.raises(UserError, match="lacks 1 of the 2 held-out photos.*FASTFIELDS_DATA"):
