@@ -2,10 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from benchmarks.camera_noise import BARF_NOISE, BLENDER_NOISE, NOISE_360, Noise, TwistNoise
+from benchmarks.areas import all_areas
+from benchmarks.camera_noise import BARF_NOISE, BLENDER_NOISE, NOISE_360
+from benchmarks.kinds import (
+    BareStart,
+    Case,
+    CheckCost,
+    Clip,
+    EvalCost,
+    ImportCost,
+    Opening,
+    OpeningMany,
+    Peer,
+    Planes,
+    Posing,
+    Preconditioning,
+    Refinement,
+    Rendering,
+    Scaling,
+    Start,
+    StepCost,
+    Sweep,
+    Training,
+    TrainingOn,
+    Watching,
+    WebPage,
+)
 
 # Budgets hold for a machine on which one step of the built-in tensorf on lego takes this long, and scale with it.
 REFERENCE_STEP_SECONDS = 2.26
@@ -39,258 +64,6 @@ GENERATED = {
     "12-megapixels": Generated("forward", 24, (4000, 3000), 8),
     "fine-object": Generated("orbit", 40, (800, 800), 2),
 }
-
-
-@dataclass(frozen=True)
-class Training:
-    """ns-train, then ns-eval on full held-out frames."""
-
-    scene: str
-    minutes: float
-    psnr: float | None
-    method: str = "tensorf-vm"
-    steps: int | None = None
-    flags: tuple[str, ...] = ()
-    memory_gb: float | None = None
-    checkpoint_mb: float | None = None
-
-
-@dataclass(frozen=True)
-class Refinement:
-    """ns-train on a capture with perturbed training cameras, then ns-eval and ns-camp cameras."""
-
-    scene: str
-    minutes: float
-    noise: Noise | TwistNoise | None
-    method: str = "tensorf-camp"
-    steps: int | None = None
-    flags: tuple[str, ...] = ()
-    targets: dict[str, float] = field(default_factory=dict)
-    margins: dict[str, tuple[str, str, float]] = field(default_factory=dict)
-    """Targets that lie a margin above a figure of another case: (case, figure, margin)."""
-    is_scored: bool = True
-    """Otherwise only the cameras' errors are wanted."""
-
-
-@dataclass(frozen=True)
-class StepCost:
-    """What tensorf-camp adds to a step of tensorf-vm, over the last 200 steps of short runs that take turns."""
-
-    scene: str
-    percent: float
-    steps: int = 400
-    repeats: int = 4
-
-
-@dataclass(frozen=True)
-class EvalCost:
-    """The whole ns-eval of a CamP run, over that of a plain run on the same capture."""
-
-    refined: str
-    plain: str
-    ratio: float = 1.5
-
-
-@dataclass(frozen=True)
-class CheckCost:
-    """What checking a right capture adds to the start of a run."""
-
-    scene: str
-    seconds: float = 3
-
-
-@dataclass(frozen=True)
-class Preconditioning:
-    cameras: int
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Planes:
-    """ns-train mpi-fast and ns-eval, then the frame rate, and the scores of the same geometry left diffuse."""
-
-    scene: str
-    minutes: float
-    targets: dict[str, float]
-    steps: int | None = None
-    flags: tuple[str, ...] = ()
-    fit_seconds: float | None = None
-    with_studies: bool = False
-    method: str = "mpi-fast"
-
-
-@dataclass(frozen=True)
-class WebPage:
-    """ns-mpi export, and its page in Chromium against the checkpoint."""
-
-    trained: str
-    targets: dict[str, float]
-
-
-@dataclass(frozen=True)
-class Export:
-    """ns-tensorf mesh or a subcommand of ns-export, and the scores of its mesh."""
-
-    trained: str
-    command: str
-    seconds: float | None = None
-    targets: dict[str, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Peer:
-    """A built-in method, given the time that one of our cases took, or its budget if that has not been run."""
-
-    method: str
-    beside: str
-    times: int = 1
-    """It gets that time so many times over."""
-
-
-@dataclass(frozen=True)
-class Rendering:
-    """ns-render camera-path along the test cameras of a trained Blender scene."""
-
-    trained: str
-    seconds_per_frame: float
-    frames: int = 25
-    side: int = 800
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """One short run on a Blender scene, and one on many copies of its training images."""
-
-    scene: str
-    copies: int
-    steps: int
-    method: str = "tensorf-vm"
-
-
-@dataclass(frozen=True)
-class ImportCost:
-    """What installing fastfields adds to ns-train --help."""
-
-    seconds: float
-    repeats: int = 5
-
-
-@dataclass(frozen=True)
-class Start:
-    """From typing ns-train to its first step, with the kernels compiled and without."""
-
-    scene: str
-    method: str
-    seconds: float | None
-    compile_seconds: float = 45
-
-
-@dataclass(frozen=True)
-class Watching:
-    """tensorf-vm alone, with its viewer open in Chromium and at rest, and while the viewer's camera is dragged."""
-
-    scene: str
-    steps: int = 1000
-    first_picture_seconds: float = 5
-    move_seconds: float = 0.5
-    added_percent: float = 10
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """A run, and then every command that takes it, with default flags."""
-
-    scene: str
-    method: str = "tensorf-vm"
-    steps: int | None = 600
-    flags: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class TrainingOn:
-    """A short run, and then --load-dir up to the steps of a case that was trained at once."""
-
-    beside: str
-    first_steps: int
-    steps: int
-    margin: float
-
-
-@dataclass(frozen=True)
-class Opening:
-    """fastfields.load of a trained case, up to a first picture of 200x200. Imports are left out."""
-
-    trained: str
-    seconds: float
-
-
-@dataclass(frozen=True)
-class OpeningMany:
-    """`Opening` for brief runs on some and on all of a capture's images, and the size of their checkpoints' views."""
-
-    scene: str
-    views: tuple[int, ...]
-    added_seconds: float
-
-
-@dataclass(frozen=True)
-class Clip:
-    """A generated 4K video, with `rate` frames a second."""
-
-    seconds: int
-    rate: int
-
-
-@dataclass(frozen=True)
-class Posing:
-    """ns-camp poses on a scene's video, or on its photos alone."""
-
-    scene: str | Clip
-    seconds: float | None = None
-    has_poses: bool = False
-    """Whether the scene's own poses are there to compare with."""
-    shuffle: bool = False
-    times_as_fast: float | None = None
-    """With this, pycolmap's defaults are run as well."""
-    targets: dict[str, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class BareStart:
-    """ns-train on a scene's video or bare photos, with the posing in its time, and for mpi-fast the page's export."""
-
-    scene: str
-    minutes: float | None = None
-    psnr: float | None = None
-    beside: str | None = None
-    """The case that trains on the given poses."""
-    method: str = "tensorf-vm"
-    steps: int | None = None
-
-
-Case = (
-    Training
-    | Refinement
-    | StepCost
-    | EvalCost
-    | CheckCost
-    | Preconditioning
-    | Planes
-    | WebPage
-    | Export
-    | Peer
-    | Rendering
-    | Scaling
-    | ImportCost
-    | Start
-    | Watching
-    | Sweep
-    | TrainingOn
-    | Opening
-    | OpeningMany
-    | Posing
-    | BareStart
-)
 
 _SHORT = 2200
 _CAMERA_TARGETS = {"rotation_degrees": 0.2, "position": 0.09, "focal_pixels": 27, "psnr_refined": 32}
@@ -357,15 +130,7 @@ CASES: dict[str, Case] = {
     "fern-poster": _poster("fern", 20.0, "--pipeline.datamanager.downscale-factor", "2", with_studies=True),
     "horns-poster": _poster("horns", 19.0),
     "fern-page": WebPage("fern-mpi", {"psnr": 35, "page_mb": 25}),
-    "lego-mesh": Export("lego", "mesh", 30, {"memory_gb": 3, "overlap": 0.95}),
-    "mic-mesh": Export("mic", "mesh"),
-    "fox-mesh": Export("fox", "mesh"),
-    "lego-pointcloud": Export("lego", "pointcloud", 45),
-    "lego-tsdf": Export("lego", "tsdf", 240),
-    "lego-poisson": Export("lego", "poisson", 240),
     "demo": Training(DEMO, 2, None, steps=1500),
-    "demo-mesh": Export("demo", "mesh", targets={"voxels": 1}),
-    **{f"demo-{command}": Export("demo", command) for command in ("tsdf", "poisson", "marching-cubes")},
     "render": Rendering("lego", seconds_per_frame=1),
     "lego-on": TrainingOn("lego", first_steps=2000, steps=8000, margin=0.3),
     "open": Opening("lego", seconds=2),
@@ -401,4 +166,6 @@ CASES: dict[str, Case] = {
     "fern-nerfacto": Peer("nerfacto", beside="fern"),
     "horns-nerfacto": Peer("nerfacto", beside="horns"),
     "train-nerfacto": Peer("nerfacto", beside="train"),
+    # Last, since they build on the runs above.
+    **{name: case for area in all_areas() for name, case in area.CASES.items()},
 }

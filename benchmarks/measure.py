@@ -10,16 +10,13 @@ from pathlib import Path
 
 from benchmarks.blender import link_copies, write_camera_path
 from benchmarks.camera_noise import camera_errors, write_noisy_capture
-from benchmarks.cases import (
-    CASES,
-    DEMO,
-    GENERATED,
-    REFERENCE_STEP_SECONDS,
+from benchmarks.cases import CASES, DEMO, GENERATED, REFERENCE_STEP_SECONDS
+from benchmarks.commands import STEP_TIME, Figures, as_targets, evaluate, probe, registering, train
+from benchmarks.kinds import (
     BareStart,
     Case,
     CheckCost,
     EvalCost,
-    Export,
     ImportCost,
     Opening,
     OpeningMany,
@@ -30,6 +27,7 @@ from benchmarks.cases import (
     Refinement,
     Rendering,
     Scaling,
+    SelfMeasuring,
     Start,
     StepCost,
     Sweep,
@@ -38,8 +36,6 @@ from benchmarks.cases import (
     Watching,
     WebPage,
 )
-from benchmarks.commands import STEP_TIME, Figures, as_targets, evaluate, probe, registering, train
-from benchmarks.exports import run_export
 from benchmarks.posing import bare_input, run_bare_start, run_posing
 from benchmarks.process import CannotMeasure, last_number, run_measured, tool
 from benchmarks.saved_runs import open_many, train_on
@@ -72,6 +68,8 @@ class Bench:
 
     def measure(self, case: Case, folder: Path) -> Figures:
         match case:
+            case SelfMeasuring():
+                return case.measure(self, folder)
             case Training():
                 return self._training(case, folder)
             case Refinement():
@@ -81,19 +79,15 @@ class Bench:
             case StepCost():
                 return self._step_cost(case, folder)
             case CheckCost():
-                figures = probe(folder, "checks", "--data", self._scene(case.scene))[0]
-                return figures | {"seconds_target": self._budget(case.seconds)}
+                figures = probe(folder, "checks", "--data", self.scene(case.scene))[0]
+                return figures | {"seconds_target": self.budget(case.seconds)}
             case Preconditioning():
                 figures = probe(folder, "preconditioner", "--cameras", case.cameras)[0]
-                return figures | {"seconds_target": self._budget(case.seconds)}
+                return figures | {"seconds_target": self.budget(case.seconds)}
             case Planes():
                 return self._planes(case, folder)
             case WebPage():
                 return self._web_page(case, folder)
-            case Export():
-                scene = _training_case(case.trained).scene
-                figures = run_export(case, self._run_of(case.trained), self._scene(scene), scene == DEMO, folder)
-                return figures | as_targets(case.targets | {"seconds": case.seconds and self._budget(case.seconds)})
             case Peer():
                 return self._peer(case, folder)
             case Rendering():
@@ -104,46 +98,46 @@ class Bench:
                 return self._import_cost(case, folder)
             case Start():
                 targets = {"first_step_seconds": case.seconds, "compile_seconds": case.compile_seconds}
-                budgets = {name: seconds and self._budget(seconds) for name, seconds in targets.items()}
+                budgets = {name: seconds and self.budget(seconds) for name, seconds in targets.items()}
                 return time_start(case.method, self.data / case.scene, folder) | as_targets(budgets)
             case TrainingOn():
-                figures = train_on(case, self._scene(_training_case(case.beside).scene), folder)
+                figures = train_on(case, self.scene(_training_case(case.beside).scene), folder)
                 at_once = self.results.get(case.beside, {}).get("psnr")
                 return figures | {"psnr_target": at_once and at_once - case.margin}
             case Opening():
-                figures = probe(folder, "opening", "--run", self._run_of(case.trained))[0]
-                return figures | {"seconds_target": self._budget(case.seconds)}
+                figures = probe(folder, "opening", "--run", self.run_of(case.trained))[0]
+                return figures | {"seconds_target": self.budget(case.seconds)}
             case OpeningMany():
-                return open_many(case, self._scene(case.scene), folder)
+                return open_many(case, self.scene(case.scene), folder)
             case Watching():
                 return self._watching(case, folder)
             case Sweep():
-                self._warm_up(case.method, capture := self._scene(case.scene), folder)
+                self.warm_up(case.method, capture := self.scene(case.scene), folder)
                 return run_sweep(case, capture, folder)
             case Posing():
                 bare = bare_input(case.scene, self.data, self.generated, folder, case.shuffle)
-                targets = {"seconds": case.seconds and self._budget(case.seconds), "times_as_fast": case.times_as_fast}
+                targets = {"seconds": case.seconds and self.budget(case.seconds), "times_as_fast": case.times_as_fast}
                 return as_targets(case.targets | targets) | run_posing(case, bare, self.data, folder)
             case BareStart():
                 return self._bare_start(case, folder)
 
-    def _budget(self, seconds: float) -> float:
+    def budget(self, seconds: float) -> float:
         return seconds * self.stock_step_seconds / REFERENCE_STEP_SECONDS
 
-    def _warm_up(self, method: str, scene: Path, folder: Path) -> None:
+    def warm_up(self, method: str, scene: Path, folder: Path) -> None:
         if method not in self._warmed_up:
             train(folder / "warm-up", method, scene, WARM_UP_STEPS)
             self._warmed_up.add(method)
 
     def _trained_and_scored(self, case: Training | Refinement | Planes, scene: Path, folder: Path) -> Figures:
-        self._warm_up(case.method, scene, folder)
+        self.warm_up(case.method, scene, folder)
         run, usage = train(folder, case.method, scene, case.steps, case.flags)
-        figures = {"run": str(run), **asdict(usage), "seconds_target": self._budget(60 * case.minutes)}
+        figures = {"run": str(run), **asdict(usage), "seconds_target": self.budget(60 * case.minutes)}
         if isinstance(case, Refinement) and not case.is_scored:
             return figures
         return figures | evaluate(folder, case.method, run, with_lpips=isinstance(case, Planes) and self.with_lpips)
 
-    def _scene(self, name: str) -> Path:
+    def scene(self, name: str) -> Path:
         if name in GENERATED:
             if not (self.generated / name).is_dir():
                 command = sys.executable, "-m", "benchmarks.captures", name, self.generated / name
@@ -154,20 +148,24 @@ class Bench:
         code = "from core_ns.demo.cache import cached_demo; print(cached_demo('orbit'))"
         return Path(subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1])
 
-    def _run_of(self, case: str) -> Path:
+    def run_of(self, case: str) -> Path:
         if "run" not in self.results.get(case, {}):
             raise CannotMeasure(f"the case {case} must be run first")
         return Path(self.results[case]["run"])
 
+    def scene_of(self, case: str) -> Path:
+        """The capture that a training case trains on."""
+        return self.scene(_training_case(case).scene)
+
     def _training(self, case: Training, folder: Path) -> Figures:
         targets = {"psnr": case.psnr, "memory_gb": case.memory_gb, "checkpoint_mb": case.checkpoint_mb}
-        return self._trained_and_scored(case, self._scene(case.scene), folder) | as_targets(targets)
+        return self._trained_and_scored(case, self.scene(case.scene), folder) | as_targets(targets)
 
     def _bare_start(self, case: BareStart, folder: Path) -> Figures:
-        self._warm_up(case.method, self._scene("tiny"), folder)
+        self.warm_up(case.method, self.scene("tiny"), folder)
         figures = run_bare_start(case, bare_input(case.scene, self.data, self.generated, folder), folder)
         psnr = self.results[case.beside]["psnr"] - FOUND_POSES_DB if case.beside in self.results else case.psnr
-        return figures | as_targets({"psnr": psnr, "seconds": case.minutes and self._budget(60 * case.minutes)})
+        return figures | as_targets({"psnr": psnr, "seconds": case.minutes and self.budget(60 * case.minutes)})
 
     def _refinement(self, case: Refinement, folder: Path) -> Figures:
         scene = self.data / case.scene
@@ -185,7 +183,7 @@ class Bench:
 
     def _eval_cost(self, case: EvalCost, folder: Path) -> Figures:
         def seconds(name: str) -> float:
-            flags = ("--load-config", self._run_of(name) / "config.yml", "--output-path", folder / f"{name}.json")
+            flags = ("--load-config", self.run_of(name) / "config.yml", "--output-path", folder / f"{name}.json")
             return run_measured(folder / f"{name}.log", tool("ns-eval"), *flags).seconds
 
         plain, refined = seconds(case.plain), seconds(case.refined)
@@ -207,10 +205,10 @@ class Bench:
         figures |= probe(folder, "planes", "--run", figures["run"], *flags)[0]
         figures["psnr_gain"] = figures["psnr"] - figures["diffuse"]["psnr"]
         figures["fit_seconds"] = last_number(r"view basis in ([\d.]+) s", folder / "train.log")
-        return figures | as_targets(case.targets | {"fit_seconds": case.fit_seconds and self._budget(case.fit_seconds)})
+        return figures | as_targets(case.targets | {"fit_seconds": case.fit_seconds and self.budget(case.fit_seconds)})
 
     def _web_page(self, case: WebPage, folder: Path) -> Figures:
-        run, export = self._run_of(case.trained), folder / "export"
+        run, export = self.run_of(case.trained), folder / "export"
         flags = ("--load-config", run / "config.yml", "--output-dir", export)
         figures = asdict(run_measured(folder / "export.log", tool("ns-mpi"), "export", *flags))
         figures |= probe(folder, "page", "--run", run, "--export", export)[0]
@@ -222,7 +220,7 @@ class Bench:
 
     def _peer(self, case: Peer, folder: Path) -> Figures:
         ours = _training_case(case.beside)
-        seconds = case.times * self.results.get(case.beside, {}).get("seconds", self._budget(60 * ours.minutes))
+        seconds = case.times * self.results.get(case.beside, {}).get("seconds", self.budget(60 * ours.minutes))
         figures = _run_peer(folder, case.method, self.data / ours.scene, "--deadline", time.time() + seconds)
         note = (
             f"{figures['steps']} steps; PSNR on 1 in {figures['pixel_stride']} rows and columns of the held-out views; "
@@ -231,7 +229,7 @@ class Bench:
         return figures | {"seconds": seconds, "note": note}
 
     def _rendering(self, case: Rendering, folder: Path) -> Figures:
-        run, scene = self._run_of(case.trained), self.data / _training_case(case.trained).scene
+        run, scene = self.run_of(case.trained), self.data / _training_case(case.trained).scene
         # The clock starts when one extra frame has been written, which leaves out the start-up.
         path = write_camera_path(folder / "path.json", scene, run, case.frames + 1, case.side)
         usage = run_measured(
@@ -242,20 +240,20 @@ class Bench:
         written = [frame.stat().st_mtime for frame in (folder / "frames").iterdir()]
         return {
             "seconds": (max(written) - min(written)) / case.frames,
-            "seconds_target": self._budget(case.seconds_per_frame),
+            "seconds_target": self.budget(case.seconds_per_frame),
             "memory_gb": usage.memory_gb,
             "note": f"a frame of {case.side}x{case.side}, start-up excluded",
         }
 
     def _watching(self, case: Watching, folder: Path) -> Figures:
-        self._warm_up("tensorf-vm", scene := self._scene(case.scene), folder)
+        self.warm_up("tensorf-vm", scene := self.scene(case.scene), folder)
         figures = probe(folder, "watching", "--data", scene, "--steps", case.steps)[0]
-        budgets = {name: self._budget(getattr(case, name)) for name in ("first_picture_seconds", "move_seconds")}
+        budgets = {name: self.budget(getattr(case, name)) for name in ("first_picture_seconds", "move_seconds")}
         return figures | as_targets(budgets | {"added_percent": case.added_percent})
 
     def _scaling(self, case: Scaling, folder: Path) -> Figures:
         image_gb, memory_gb, step_ms = [], [], []
-        self._warm_up(case.method, self.data / case.scene, folder)
+        self.warm_up(case.method, self.data / case.scene, folder)
         for copies in (1, case.copies):
             part = folder / f"copies-{copies}"
             image_gb.append(link_copies(part / "capture", self.data / case.scene, copies) / 1e9)
@@ -282,7 +280,7 @@ class Bench:
         without, with_ours = map(min, zip(*pairs, strict=True))
         return {
             "seconds": with_ours - without,
-            "seconds_target": self._budget(case.seconds),
+            "seconds_target": self.budget(case.seconds),
             "note": f"added to the {without:.1f} s of ns-train --help, best of {case.repeats}",
         }
 

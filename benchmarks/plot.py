@@ -6,7 +6,8 @@ from pathlib import Path
 import tyro
 from matplotlib.figure import Figure
 
-from benchmarks.cases import CASES, Peer, Planes, Training
+from benchmarks.cases import CASES
+from benchmarks.kinds import Peer, Planes, Training
 
 _SCENES = ("lego", "fern", "horns")
 

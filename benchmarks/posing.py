@@ -8,8 +8,8 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.cases import BareStart, Clip, Posing
 from benchmarks.commands import Figures, evaluate, probe, train
+from benchmarks.kinds import BareStart, Clip, Posing
 from benchmarks.process import run_measured, tool
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from benchmarks.areas import all_areas
+
 # Each figure's heading and format.
 COLUMNS = {
     "psnr": ("PSNR, dB", ".2f"),
@@ -29,13 +31,15 @@ COLUMNS = {
     "first_picture_seconds": ("from the first step to a picture, s", ".1f"),
     "move_seconds": ("from a move to a picture, s", ".2f"),
     "compile_seconds": ("compiling, s", ".0f"),
+    **{figure: column for area in all_areas() for figure, column in getattr(area, "COLUMNS", {}).items()},
     "seconds": ("time, s", ".3g"),
     "cpu_seconds": ("CPU, s", ".3g"),
     "memory_gb": ("peak memory, GB", ".2f"),
     "checkpoint_mb": ("checkpoint, MB", ".1f"),
     "stock_step_seconds": ("stock step, s", ".2f"),
 }
-_HIGHER_IS_BETTER = ("placed_percent", "times_as_fast", "psnr", "frames_per_second", "overlap")
+_HIGHER_IS_BETTER: tuple[str, ...] = ("placed_percent", "times_as_fast", "psnr", "frames_per_second", "overlap")
+_HIGHER_IS_BETTER += tuple(figure for area in all_areas() for figure in getattr(area, "HIGHER_IS_BETTER", ()))
 
 
 def markdown_tables(results: dict[str, dict[str, Any]]) -> str:

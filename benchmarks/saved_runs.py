@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from benchmarks.cases import OpeningMany, TrainingOn
 from benchmarks.commands import Figures, evaluate, probe, train
+from benchmarks.kinds import OpeningMany, TrainingOn
 
 _METHOD = "tensorf-vm"
 

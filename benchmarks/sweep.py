@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.cases import Sweep
 from benchmarks.commands import FIRST_STEP, STEP_TIME, Figures, probe, train
+from benchmarks.kinds import Sweep
 from benchmarks.process import last_number, run_measured, tool
 
 
