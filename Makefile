@@ -1,5 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+NODE_PACKAGES := node_modules/.package-lock.json
 
 .PHONY: setup demo test lint benchmark
 
@@ -13,11 +14,15 @@ setup: .venv/installed
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@
 
+# Other people's readers of our files. Only tests and benchmarks need them, and so Node.js.
+$(NODE_PACKAGES): package-lock.json
+	npm ci
+
 demo: setup
 	$(BIN)/ns-train tensorf-vm --max-num-iterations 1500
 
 # Small runs gain little from a second thread, so the cores go to two processes.
-test: setup
+test: setup $(NODE_PACKAGES)
 	@scripts/system-packages.sh --with-browser
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
@@ -28,6 +33,6 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 # make benchmark DATA=path/to/scenes [ONLY="lego mic"]
-benchmark: setup
+benchmark: setup $(NODE_PACKAGES)
 	$(BIN)/python -m benchmarks --data "$(or $(DATA),$(error Name the folder of scenes: make benchmark DATA=...))" \
 		$(if $(ONLY),--only $(ONLY))

@@ -5,9 +5,13 @@ from __future__ import annotations
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from playwright.sync_api import Page, sync_playwright
+
+NODE_MODULES = Path(__file__).parents[1] / "node_modules"
+"""The packages of package.json, which `make test` installs."""
 
 # Software WebGL, and no name resolves but this machine's: nerfstudio's viewer asks for a logo from the web.
 CHROMIUM_FLAGS = [

@@ -23,5 +23,6 @@ if env/bin/pip freeze | grep -vxFf - before.txt; then
 fi
 
 chmod -R a-w env
-git -C "$checkout" archive HEAD tests benchmarks docs pyproject.toml | tar -x
+git -C "$checkout" archive HEAD tests benchmarks docs pyproject.toml package.json package-lock.json .npmrc | tar -x
+npm ci
 env/bin/pytest
