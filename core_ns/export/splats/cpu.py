@@ -1,0 +1,88 @@
+"""Draws and fits splats with the fused CPU kernels."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from core_ns.export.splats import splat_kernels, tile_kernels
+from core_ns.export.splats.cloud import OPACITY
+from core_ns.export.splats.optimizer import Target
+from core_ns.export.splats.pinhole import Pinhole
+from core_ns.kernels.buffers import aligned_copy, aligned_zeros, scratch
+from core_ns.kernels.launch import count_parts
+from core_ns.kernels.simd import WIDTH
+
+_CPU = torch.device("cpu")
+
+
+class CpuRasteriser:
+    """Holds splats as the rows [N, C] of `Splats.as_rows`, with their state [N, STATE] if they are fitted."""
+
+    device = _CPU
+    least_transmittance = 2e-3
+    """A block is opaque once all that lies behind could change none of its pixels by half a level."""
+
+    def __init__(self, rows: Tensor, state: Tensor | None = None) -> None:
+        self._count, self._table = len(rows), _grouped(rows)
+        self._table[-1:, OPACITY, (self._count - 1) % WIDTH + 1 :] = -100.0  # the padding is never drawn
+        self._state = None if state is None else _grouped(state)
+        self._canvases = aligned_copy(tile_kernels.new_canvases(count_parts(_CPU)))
+        self._notes = aligned_zeros(torch.Size([count_parts(_CPU), splat_kernels.NOTES]), _CPU)
+
+    def contents(self) -> tuple[Tensor, Tensor]:
+        """The rows and the state as they are now."""
+        assert self._state is not None
+        return self._table.mT.flatten(0, 1)[: self._count], self._state.mT.flatten(0, 1)[: self._count]
+
+    def draw(self, camera: Pinhole) -> Tensor:
+        """The premultiplied picture [H, W, 4]."""
+        picture = torch.empty(camera.height, camera.width, 4)
+        tile_kernels.draw_tiles(*self._project(camera)[0], picture)
+        return picture
+
+    def step(self, target: Target, background: Tensor, rates: Tensor) -> None:
+        """Takes one `adam_step` down the gradient of `picture_loss`."""
+        camera = target.camera
+        tiles, slots, colours = self._project(camera)
+        sums, is_filled = (
+            scratch(_CPU, int(slots[-1]), tile_kernels.SUMS),
+            torch.zeros(int(slots[-1]), dtype=torch.uint8),
+        )
+        lighting = torch.cat([torch.tensor(target.gains), background])
+        tile_kernels.fit_tiles(*tiles, target.pixels, lighting, camera.stride**2, sums, is_filled)
+        splat_kernels.step_splats(*self._groups(camera), sums, is_filled, slots, colours, rates, self._state)
+
+    def _groups(self, camera: Pinhole) -> tuple:
+        """The arguments with which both kernels over groups begin."""
+        return len(self._table), self._table, self._table.shape[1], splat_kernels.pack_camera(camera), self._notes
+
+    def _project(self, camera: Pinhole) -> tuple[tuple, Tensor, Tensor]:
+        """The arguments with which both kernels over tiles begin, each splat's first slot, and the colours as seen."""
+        count = len(self._table) * WIDTH
+        records, colours = scratch(_CPU, count, tile_kernels.RECORD), scratch(_CPU, count, 3)
+        boxes, depths, keys, slots = (_integers(count + 1) for _ in range(4))
+        splat_kernels.project_splats(*self._groups(camera), records, boxes, depths, colours)
+
+        across, down = -(-camera.width // tile_kernels.TILE_WIDTH), -(-camera.height // tile_kernels.TILE_HEIGHT)
+        starts = torch.zeros(across * down + 1, dtype=torch.int64)
+        tile_kernels.count_entries(1, boxes, depths, count, across, keys, slots, starts[1:])
+        starts, on_screen = starts.cumsum(0), int(keys[count])
+        keys[:on_screen].numpy().sort()  # NumPy's sort is vectorised, and PyTorch's is not
+        entries, shown = _integers(2 * int(slots[-1])), _integers(int(slots[-1]))
+        tile_kernels.fill_entries(1, boxes, keys, on_screen, across, slots, starts.clone(), entries)
+        lists = records, entries, starts, tile_kernels.SPANS, shown, self._canvases
+        return (across * down, *lists, camera.width, camera.height, self.least_transmittance), slots, colours
+
+
+def _integers(count: int) -> Tensor:
+    return scratch(_CPU, 2 * count + 2).view(torch.int64)[:count]
+
+
+def _grouped(rows: Tensor) -> Tensor:
+    """Rows [N, C] as a table [groups, C, WIDTH], padded with zeros."""
+    whole, rest = divmod(len(rows), WIDTH)
+    table = aligned_zeros(torch.Size([whole + bool(rest), rows.shape[1], WIDTH]), _CPU)
+    table[:whole] = rows[: whole * WIDTH].unflatten(0, (whole, WIDTH)).mT
+    table[whole:, :, :rest] = rows[whole * WIDTH :].T
+    return table
