@@ -15,6 +15,7 @@ from torch import Tensor
 import fastfields_warnings
 from core_ns.errors import UserError
 from core_ns.runs import scene as stored
+from core_ns.space.crop import Crop
 from fastfields.camera import Camera, model_camera, public_cameras
 from fastfields.factors import Factors, factored_grid
 from fastfields.quiet import quietly
@@ -122,6 +123,13 @@ class Scene:
             field.head.appearance_matrix.weight.numpy(force=True).copy(),
             lambda points: field.space.to_unit(self._in_model_frame(points)).numpy(force=True),
         )
+
+    def cropped(self, subject: bool = True) -> Scene:
+        """A scene that draws and exports only the object that the cameras circle, as `--subject` does."""
+        from tensorf_ns.export.cropping import cropped
+
+        with quietly():
+            return Scene(cropped(self._scene, Crop(subject)), None)
 
     def mesh(self, resolution: int | None = None, max_faces: int | None = None, verbose: bool = False) -> Trimesh:
         """The surface that the training cameras see, with vertex colours in sRGB, as `ns-tensorf mesh` makes it.

@@ -12,7 +12,9 @@ from nerfstudio.field_components.field_heads import FieldHeadNames
 from nerfstudio.fields.base_field import Field
 from torch import Tensor
 
+from core_ns.space.part import Part
 from tensorf_ns.field import occupancy
+from tensorf_ns.field.cut import cut_cells, cut_spans
 from tensorf_ns.field.factors import Factors
 from tensorf_ns.field.heads import Head
 from tensorf_ns.ops.lookup import sum_grads
@@ -49,6 +51,8 @@ class TensoRFField(Field):
         self.space = _UNIT_SPACE
         self.is_pruned = False
         """Whether thin haze counts as empty. A new field is all haze, and must keep it to get any gradient."""
+        self.part: Part | None = None
+        """If there is one, all else is empty. A field that trains has none."""
         self._step = 1.0
         self.register_buffer("clearances", torch.ones(1, 1, 1, dtype=torch.uint8))
 
@@ -94,13 +98,16 @@ class TensoRFField(Field):
 
     def occupied_cells(self) -> Tensor:
         """Which cells [z, y, x] hold matter just now. The march goes by the last refresh."""
-        return occupancy.cell_maxima(self.density) > self._threshold(OCCUPIED_DEPTH)
+        occupied = occupancy.cell_maxima(self.density) > self._threshold(OCCUPIED_DEPTH)
+        return occupied if self.part is None else cut_cells(occupied, self.part, self.space, self.size)
 
     def refresh_occupancy(self) -> None:
         self.clearances = occupancy.distance_grid(self.occupied_cells())
 
     def march(self, origins: Tensor, directions: Tensor, spans: Tensor, length: float = 1.0) -> Samples:
         """The samples that hold matter along the rays, in steps of `length` times the field's own."""
+        if self.part is not None:
+            spans = cut_spans(spans, self.part, origins, directions)
         rule = self.rule
         rule = dataclasses.replace(rule, step=length * rule.step, scale=length * rule.scale)
         density = self.density
@@ -112,9 +119,12 @@ class TensoRFField(Field):
         return -torch.nn.functional.normalize(self.space.pull_back(world_points, grads), dim=1)
 
     def features_at(self, positions: Tensor) -> Tensor:
-        """The density feature [N] at world positions [N, 3]. Outside the grid it is that of empty space."""
+        """The density feature [N] at world positions [N, 3]. Outside the grid or the part, that of empty space."""
         points = self.space.to_unit(positions)
-        return self.density(points, summed=True).masked_fill_((points - 0.5).abs_().amax(1) > 0.5, _EMPTY_FEATURE)
+        is_outside = (points - 0.5).abs_().amax(1) > 0.5
+        if self.part is not None:
+            is_outside |= ~self.part.to(positions.device).contains(positions)
+        return self.density(points, summed=True).masked_fill_(is_outside, _EMPTY_FEATURE)
 
     def world_voxel(self, position: Tensor) -> float:
         """The side, in world units, of a cube as large as the voxel at a position [3]."""
@@ -182,10 +192,12 @@ class TensoRFField(Field):
         return {FieldHeadNames.RGB: self.head(components.flatten(0, -2), directions, rays).view(*ray_samples.shape, 3)}
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"space": dataclasses.asdict(self.space), "is_pruned": self.is_pruned, "step": self._step}
+        state = {"space": dataclasses.asdict(self.space), "is_pruned": self.is_pruned, "step": self._step}
+        return state if self.part is None else state | {"part": self.part.to_state()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.space, self.is_pruned, self._step = Space(**state["space"]), state["is_pruned"], state["step"]
+        self.part = Part.from_state(state["part"]) if "part" in state else None
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         self.clearances = self.clearances.new_empty(state[prefix + "clearances"].shape)

@@ -1,0 +1,41 @@
+"""Cuts a field's occupancy and its rays to a part of space."""
+
+import torch
+from torch import Tensor
+
+from core_ns.space.part import Part
+from tensorf_ns.ops.march_kernels import CELL
+from tensorf_ns.ops.space import CONTRACT, FAR, NDC, Space
+
+_OUTLINE = torch.cat([torch.cartesian_prod(*[torch.tensor([0.0, 1.0])] * 3), torch.full((1, 3), 0.5)])
+"""A cell's corners and its centre."""
+_CELLS_AT_ONCE = 2**15
+
+
+def cut_cells(occupied: Tensor, part: Part, space: Space, size: tuple[int, ...]) -> Tensor:
+    """Those of the `occupied` cells [z, y, x], of a grid of `size`, that touch the part."""
+    kept, part = torch.zeros_like(occupied), part.to(occupied.device)
+    sides = CELL / (torch.tensor(size, device=occupied.device) - 1)
+    for cells in occupied.nonzero().split(_CELLS_AT_ONCE):
+        outlines = ((cells.flip(1)[:, None] + _OUTLINE.to(sides)) * sides).clamp(max=1)
+        kept[cells.unbind(1)] = part.touches(from_unit(space, outlines))
+    return kept
+
+
+def cut_spans(spans: Tensor, part: Part, origins: Tensor, directions: Tensor) -> Tensor:
+    """The `spans` [R, 3] of a march, narrowed to the part. None of them reaches the backdrop."""
+    near, far = part.to(spans.device).clip(origins.detach(), directions.detach(), spans[:, 0], spans[:, 1])
+    return torch.stack([near, far.clamp(max=FAR / 2), spans[:, 2]], 1)
+
+
+def from_unit(space: Space, points: Tensor) -> Tensor:
+    """The inverse of `Space.to_unit` for points [..., 3]. What that maps to infinity comes back as very far."""
+    q = torch.lerp(points.new_tensor(space.lower), points.new_tensor(space.upper), points)
+    if space.kind == CONTRACT:
+        norm = q.abs().amax(-1, keepdim=True).clamp(min=1)
+        q = q / norm / (1 - (norm - 1) / space.shell).clamp(min=1 / FAR)
+    elif space.kind == NDC:
+        depth = 2 / (1 - q[..., 2:]).clamp(min=1 / FAR)
+        q = torch.cat([q[..., :2] * depth, depth], -1)
+    matrix = space.matrix(points.device)
+    return (q - matrix[:, 3]) @ matrix[:, :3].inverse().T
