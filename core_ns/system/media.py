@@ -21,3 +21,11 @@ def is_video(path: Path) -> bool:
         with suppress(OSError), path.open("rb") as file:
             return file.read(3 * _TS_PACKET_BYTES)[::_TS_PACKET_BYTES] == 3 * _TS_SYNC
     return True
+
+
+def scene_name(capture: Path) -> str:
+    """The name of the capture's folder, or of its video without the suffix. The capture may be gone."""
+    suffix = "" if capture.is_dir() else capture.suffix.lower()
+    if suffix in VIDEO_SUFFIXES:
+        return capture.stem
+    return capture.parent.name if suffix in (".json", ".npy") or capture.is_file() else capture.name

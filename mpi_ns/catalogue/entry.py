@@ -18,9 +18,9 @@ import psutil
 import torch
 
 from core_ns.system.destination import Destination
-from core_ns.system.media import is_video
+from core_ns.system.media import is_video, scene_name
 from core_ns.system.memory import available_memory
-from mpi_ns.export.files import DESCRIPTION, IMAGE_PATTERNS, PAGE, RECORD, THUMBNAIL, scene_name
+from mpi_ns.export.files import DESCRIPTION, IMAGE_PATTERNS, PAGE, RECORD, THUMBNAIL
 from mpi_ns.export.migrations import unchanged_entry
 
 COMMAND, LOGS = "ns-mpi build", "logs"

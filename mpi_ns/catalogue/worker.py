@@ -9,19 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
 import tyro
-from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.configs.method_configs import all_methods
-from PIL import Image
 
 from core_ns.capture.posing.sources import is_bare
 from core_ns.dataparser import CaptureDataParserConfig
 from core_ns.errors import UserError, report_errors_plainly
-from core_ns.runs.scene import Scene
+from core_ns.system.media import scene_name
 from mpi_ns.catalogue.entry import RESULT, stamps
-from mpi_ns.export.files import RECORD, THUMBNAIL, scene_name
-from mpi_ns.export.planes import describe_planes, upright_turns, write_planes
+from mpi_ns.export.files import RECORD, THUMBNAIL
+from mpi_ns.export.planes import write_planes
 
 _THUMBNAIL_SIDE = 480
 
@@ -45,18 +42,10 @@ def main(capture: Path, work: Path, flags: list[str]) -> None:
     record = {"name": scene_name(capture), "inputs": inputs}
     trainer.train()
     scene = trainer.pipeline.eval().scene()
-    write_planes(*describe_planes(scene), work / RESULT)
-    _thumbnail(scene).save(work / RESULT / THUMBNAIL, quality=85)
+    thumbnail = write_planes(scene, work / RESULT)
+    thumbnail.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    thumbnail.save(work / RESULT / THUMBNAIL, quality=85)
     (work / RESULT / RECORD).write_text(json.dumps(record))
-
-
-def _thumbnail(scene: Scene) -> Image.Image:
-    place = scene.model.field.placement
-    width, height = place.view_size
-    camera = Cameras(torch.tensor([place.pose]), place.focal, place.focal, width / 2, height / 2, width, height)
-    picture = Image.fromarray(scene.model.get_outputs_for_camera(camera)["rgb"].mul(255).byte().numpy(force=True))
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    return picture.rotate(-90 * upright_turns(scene), expand=True)
 
 
 def _end_with(parent: int) -> None:

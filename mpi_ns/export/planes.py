@@ -2,55 +2,67 @@
 
 from __future__ import annotations
 
-import base64
+import gzip
 import io
 import json
-from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from core_ns.dataparser import DEMO_DATA
 from core_ns.errors import UserError
+from core_ns.export.web.page import Page, as_picture, title_of
 from core_ns.runs.scene import Scene
 from core_ns.system.console import say
 from core_ns.system.destination import Destination
-from mpi_ns.export.files import DESCRIPTION, IMAGES, PAGE, scene_name
+from mpi_ns.export.atlas import TILE, Atlas
+from mpi_ns.export.files import DESCRIPTION, IMAGES, PAGE
+from mpi_ns.export.framing import Framing, choose_framing
 from mpi_ns.export.migrations import unchanged_export
+from mpi_ns.export.stacks import Stacks, choose_stacks
 from mpi_ns.model import MPIModel
-from mpi_ns.ops.planes import groups_of
-from mpi_ns.ops.rules import LEAST_ALPHA, LEAST_TRANSMITTANCE
+from mpi_ns.ops.planes import groups_of, lines
+from mpi_ns.ops.rules import LEAST_ALPHA
 
-FORMAT, VERSION = "fastfields-mpi", 1
+FORMAT, VERSION = "fastfields-mpi", 2
 
-_ALPHA_LEVELS = 48
-"""Alpha is rounded to so many levels, evenly in its root, which halves the files."""
-_MEDIA_TYPES = {".png": "image/png", ".jpg": "image/jpeg"}
+_QUALITIES = {"alpha": 62, "colour": 68, "gloss": 88}
+_FEW_TILES, _FINE_QUALITY = 4096, 88
+"""A stack of so few tiles weighs little at any quality."""
 
 
 def export_planes(scene: Scene, folder: Path, quarter_turns: int | None = None) -> None:
     """Writes the page, the description and the images in `folder`, in place of an earlier export."""
     if not isinstance(scene.model, MPIModel):
         raise UserError("This run has no planes. Train with mpi-fast.")
-    description, images = describe_planes(scene, quarter_turns)
-    names = [DESCRIPTION, PAGE, *images]
-    with Destination(folder, "ns-mpi export", names, (), scene.capture_files, unchanged_export).staged() as staging:
-        write_planes(description, images, staging)
+    names, reads = [DESCRIPTION, PAGE], scene.capture_files
+    with Destination(folder, "ns-mpi export", names, (), reads, unchanged_export).staged() as staging:
+        write_planes(scene, staging, quarter_turns)
     say(f"Wrote {folder / PAGE} ({(folder / PAGE).stat().st_size / 1e6:.1f} MB), {DESCRIPTION} and {IMAGES}/")
 
 
-def write_planes(description: dict[str, Any], images: dict[str, Tensor], folder: Path) -> None:
-    """Writes what `describe_planes` gives into a folder that is new or empty."""
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        encoded = dict(zip(images, pool.map(_encode, images.values()), strict=True))
-    texts = {DESCRIPTION: json.dumps(description).encode(), PAGE: _page(description, encoded).encode()}
+@torch.no_grad()
+def write_planes(scene: Scene, folder: Path, quarter_turns: int | None = None) -> Image.Image:
+    """Writes the export into a folder that is new or empty, and returns the upright picture that its page opens on."""
+    field = scene.model.field
+    turns = upright_turns(scene) if quarter_turns is None else quarter_turns
+    framing = choose_framing(scene)
+    still = scene.model.get_outputs_for_camera(framing.camera(framing.range.mean(0)))["rgb"]
+    still = as_picture(still).rotate(-90 * turns, expand=True)
+    say("Choosing the tiles that can be seen")
+    stacks = choose_stacks(field, _parallax_range(scene))
+    description, contents = _describe(scene, framing, stacks, turns), {}
+    for name, atlas in {"alpha": stacks.alpha, "colour": stacks.colour, "gloss": stacks.coefficients}.items():
+        description[name] = atlas and _code(name, atlas, contents)
+    page = Page(description["name"], still, [files("mpi_ns.export") / "web" / "viewer.js"], description, contents)
     (folder / IMAGES).mkdir(parents=True, exist_ok=True)
-    for name, content in (encoded | texts).items():
+    for name, content in (contents | {DESCRIPTION: json.dumps(description).encode(), PAGE: page.html()}).items():
         (folder / name).write_bytes(content)
+    return still
 
 
 def upright_turns(scene: Scene) -> int:
@@ -60,103 +72,74 @@ def upright_turns(scene: Scene) -> int:
     return scene.views("train").quarter_turns(place.views[likeness.argmax()])
 
 
-@torch.no_grad()
-def describe_planes(scene: Scene, quarter_turns: int | None = None) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The content of mpi.json, and the images that it names: alpha [H, W] and colours [H, W, 3], from 0 to 1."""
+def _parallax_range(scene: Scene) -> Tensor:
+    """[2, 2]: the least and the greatest parallax of the photos' central rays."""
     field = scene.model.field
-    coefficients = field.coefficients.movedim(3, 1)
-    scales = coefficients.abs().flatten(2).amax(2).clamp(min=1e-6)
-    alpha = {f"{IMAGES}/alpha_{plane:03d}.png": image for plane, image in enumerate(field.planes.alpha[:-1])}
-    alpha[f"{IMAGES}/alpha_{len(alpha):03d}.png"] = torch.ones_like(field.planes.alpha[-1])
-    colours = {
-        f"{IMAGES}/colour_{group:03d}.jpg": image for group, image in enumerate(field.planes.colours.movedim(1, 3))
-    }
-    view_dependence = {
-        f"{IMAGES}/gloss_{group:03d}_{function:03d}.jpg": (128 + 127 * image / scales[group, function]) / 255
-        for group, images in enumerate(coefficients)
-        for function, image in enumerate(images)
-    }
-    description = _describe(scene, list(alpha), list(colours), list(view_dependence), scales)
-    description["view"]["quarter_turns"] = upright_turns(scene) if quarter_turns is None else quarter_turns
-    return description, alpha | colours | view_dependence
+    poses = scene.cameras.camera_to_worlds[field.placement.views]
+    parallaxes = lines(field.to_planes.cpu(), poses[:, :, 3], -poses[:, :, 2])[1]
+    return torch.stack(tuple(parallaxes.aminmax(dim=0)))
 
 
-def _describe(
-    scene: Scene, alpha: list[str], colours: list[str], view_dependence: list[str], scales: Tensor
-) -> dict[str, Any]:
+def _describe(scene: Scene, framing: Framing, stacks: Stacks, quarter_turns: int) -> dict[str, Any]:
+    """The content of mpi.json, less the stacks."""
     field = scene.model.field
     place, (planes, height, width) = field.placement, field.planes.alpha.shape
-    to_input = scene.to_input_frame
-    unit = float(to_input[0, :3].norm())
-    pose = torch.tensor([*place.pose, [0, 0, 0, 1]], dtype=torch.float64)
-    cameras = scene.cameras[torch.tensor(place.views)]
-    offsets = unit * (cameras.camera_to_worlds[:, :, 3] - pose[:3, 3]) @ pose[:3, :2]
-    pose = to_input @ pose
+    unit = float(scene.to_input_frame[0, :3].norm())
+    pose = scene.to_input_frame @ torch.tensor([*place.pose, [0, 0, 0, 1]], dtype=torch.float64)
     pose[:3, :3] /= unit
     across, down = width / place.width, height / place.height  # an unfinished run has smaller planes
-    count = scales.shape[1]
+    colour_groups, gloss_groups = (
+        groups_of(planes, len(layers), scene.device).tolist() for layers in (field.planes.colours, field.coefficients)
+    )
     return {
         "format": FORMAT,
         "version": VERSION,
-        "name": "demo" if scene.data == DEMO_DATA else scene_name(scene.data),
+        "name": title_of(scene),
         "camera": {
             "camera_to_world": pose.tolist(),
             **{"width": width, "fx": across * place.focal, "cx": across * place.centre[0]},
             **{"height": height, "fy": down * place.focal, "cy": down * place.centre[1]},
         },
         "planes": [
-            {
-                "disparity": (1 - plane / (planes - 1)) / (unit * place.near),
-                "alpha": name,
-                "colour": one,
-                "gloss": other,
-            }
-            for plane, (name, one, other) in enumerate(
-                zip(
-                    alpha,
-                    *(groups_of(planes, len(each), scales.device).tolist() for each in (colours, scales)),
-                    strict=True,
-                )
-            )
+            {"disparity": (1 - plane / (planes - 1)) / (unit * place.near), "colour": colour, "gloss": gloss}
+            for plane, (colour, gloss) in enumerate(zip(colour_groups, gloss_groups, strict=True))
         ],
-        "colours": colours,
-        "gloss": [
-            {"images": view_dependence[group * count : (group + 1) * count], "scales": own.tolist()}
-            for group, own in enumerate(scales)
-        ],
+        "tile": TILE,
         "basis": {
             "cone": field.view_dependence.cone.tolist(),
-            "table": field.basis.double().round(decimals=4).tolist(),
+            "table": stacks.basis.double().round(decimals=3).tolist(),
         },
-        "cutoffs": {"alpha": LEAST_ALPHA, "light": LEAST_TRANSMITTANCE},
+        "cutoffs": {"alpha": LEAST_ALPHA},
         "view": {
-            "size": place.view_size,
-            "focal": place.focal,
-            "range": [corner.tolist() for corner in offsets.aminmax(dim=0)],
-            "focus_disparity": field.typical_disparity() / (unit * place.near),
+            "size": framing.size,
+            "focal": framing.focal,
+            "centre": framing.centre.tolist(),
+            "range": (unit * framing.range).tolist(),
+            "focus_disparity": framing.focus_disparity / unit,
+            "quarter_turns": quarter_turns,
         },
     }
 
 
-def _encode(image: Tensor) -> bytes:
-    """Alpha [H, W] as a grey PNG, and colour [H, W, 3] as a JPEG that keeps its full chroma."""
-    if is_alpha := image.ndim == 2:
-        image = (image.sqrt() * _ALPHA_LEVELS).round_().div_(_ALPHA_LEVELS).square_() * (image >= LEAST_ALPHA / 2)
-    picture, file = Image.fromarray(image.mul(255).round_().byte().numpy(force=True)), io.BytesIO()
-    if is_alpha:
-        picture.save(file, "png")
-    else:
-        picture.save(file, "jpeg", quality=92, subsampling="4:4:4", optimize=True)
-    return file.getvalue()
-
-
-def _page(description: dict[str, Any], images: dict[str, bytes]) -> str:
-    addresses = {
-        name: f"data:{_MEDIA_TYPES[Path(name).suffix]};base64,{base64.b64encode(content).decode()}"
-        for name, content in images.items()
+def _code(name: str, atlas: Atlas, contents: dict[str, bytes]) -> dict[str, Any]:
+    """Adds a stack's files to `contents`, and returns its entry of mpi.json."""
+    say(f"Coding {len(atlas.tiles):,} tiles of {name}")
+    quality = _QUALITIES[name] if len(atlas.tiles) > _FEW_TILES else _FINE_QUALITY
+    contents[tiles := f"{IMAGES}/{name}_tiles.gz"] = gzip.compress(np.packbits(atlas.in_use).tobytes(), mtime=0)
+    images = []
+    sheets = atlas.sheets()
+    for number, sheet in enumerate(sheet for channels in sheets.split(3, 1) for sheet in channels):
+        images.append(f"{IMAGES}/{name}_{number:03d}.avif")
+        contents[images[-1]] = _avif(sheet.movedim(0, 2).squeeze(2), quality)
+    return {
+        **{"layers": len(atlas.in_use), "width": atlas.size[1], "height": atlas.size[0]},
+        **{"tiles": tiles, "sheets": len(sheets), "images": images},
     }
-    # With no "<" in it, a name cannot end the element that holds it.
-    data = json.dumps({"description": description, "images": addresses}).replace("<", "\\u003c")
-    web = files("mpi_ns.export") / "web"
-    page = (web / "page.html").read_text("utf-8").replace("/* viewer.js */", (web / "viewer.js").read_text("utf-8"))
-    return page.replace("/* data */", data)
+
+
+def _avif(values: Tensor, quality: int) -> bytes:
+    """Tuned for the least error, since these images are not looked at as they are."""
+    chroma = "4:4:4" if values.ndim == 3 else "4:0:0"
+    options = {"quality": quality, "speed": 8 if values.ndim == 3 else 9, "advanced": {"tune": "psnr"}}
+    as_picture(values).save(file := io.BytesIO(), "avif", subsampling=chroma, **options)
+    return file.getvalue()

@@ -1,174 +1,195 @@
-// Draws an exported multi-plane image. One shader takes each pixel through the planes, front to back.
+// Draws an exported multi-plane image: one quad for each run of tiles in use. docs/formats.md describes the data.
+import { Program, ROW, gunzip, prepareQuads, toClip } from "../../../core_ns/export/web/gl.js";
+import { showPage } from "../../../core_ns/export/web/shell.js";
 
-const { description, images } = JSON.parse(document.getElementById("data").textContent);
-const { camera, planes, colours, gloss: viewDependence, basis, cutoffs, view } = description;
-const canvas = document.querySelector("canvas");
-const status = document.querySelector("[role=status]");
-const functions = viewDependence[0].images.length;
-const KEY_STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
+const SWAY = [0.45, 0.2];
+const DRAG_GAIN = 3;
 
-const VERTEX_SHADER = `#version 300 es
-out vec2 screen;
+const VERTEX_SHADER = ({ camera, planes, tile }) => `
+uniform usampler2D runs;
+uniform mat3 toClip;
+uniform vec3 position;
+out vec2 place;
+flat out ivec3 layers;
+flat out float disparity;
+const vec2 SIZE = vec2(${camera.width}, ${camera.height});
+
 void main() {
-  screen = vec2(gl_VertexID & 1, gl_VertexID >> 1) * 4.0 - 1.0;
-  gl_Position = vec4(screen, 0.0, 1.0);
+  uvec4 run = texelFetch(runs, inRows(gl_VertexID / 4), 0);
+  layers = ivec3(run.x, run.y & 255u, run.y >> 8);
+  disparity = 1.0 - float(run.x) / ${planes.length - 1}.0;
+  uvec2 node = uvec2(gl_VertexID % 2 == 0 ? run.w & 65535u : run.w >> 16, run.z + uint(gl_VertexID / 2 % 2));
+  vec2 texel = vec2(node) * ${tile - 1}.0 + 0.5;
+  // The outermost tiles reach far out, where they repeat their edge.
+  texel = mix(mix(texel, -SIZE, equal(node, uvec2(0))), 2.0 * SIZE, greaterThan(texel, SIZE - 0.75));
+  place = texel / SIZE;
+  vec2 tangents = (texel - vec2(${camera.cx}, ${camera.cy})) / vec2(${camera.fx}, ${-camera.fy});
+  vec3 clip = toClip * (vec3(tangents, -1.0) - disparity * position);
+  gl_Position = vec4(clip.xy, 0.0, clip.z);
 }`;
 
-const FRAGMENT_SHADER = `#version 300 es
-precision highp float;
-precision highp int;
-uniform mediump sampler2DArray alphas, colours, viewDependence;
-uniform highp sampler2D weights;
-uniform vec2 middle, rightward, upward, parallax;
-in vec2 screen;
+// Declares a stack, and a function that finds a place of a layer in its sheets.
+const STACK = (name, stack, tile) => `
+uniform mediump sampler2DArray ${name}Sheets;
+uniform usampler2DArray ${name}Slots;
+vec3 ${name}At(vec2 place, int layer) {
+  const vec2 SIZE = vec2(${stack.width}, ${stack.height});
+  vec2 texel = clamp(place * SIZE - 0.5, vec2(0.0), SIZE - 1.001);
+  vec2 cell = floor(texel / ${tile - 1}.0);
+  uint slot = texelFetch(${name}Slots, ivec3(cell, layer), 0).r;
+  vec2 corner = vec2(slot & 255u, slot >> 8 & 255u) * ${tile}.0;
+  return vec3((corner + texel - cell * ${tile - 1}.0 + 0.5) / vec2(textureSize(${name}Sheets, 0)), float(slot >> 16) - 1.0);
+}`;
+
+const FRAGMENT_SHADER = ({ alpha, colour, gloss, basis, cutoffs, tile }) => `
+${STACK("alpha", alpha, tile)}
+${STACK("colour", colour, tile)}
+${gloss ? STACK("gloss", gloss, tile) : ""}
+uniform mediump sampler2DArray basis;
+uniform vec3 origin;
+in vec2 place;
+flat in ivec3 layers;
+flat in float disparity;
 out vec4 pixel;
-const int PLANES = ${planes.length}, FUNCTIONS = ${functions};
-
-int group(int plane, int groups) { return (2 * plane + 1) * groups / (2 * PLANES); }
 
 void main() {
-  vec3 sum = vec3(0.0);
-  float transmittance = 1.0;
-  for (int plane = 0; plane < PLANES && transmittance > 0.0; plane++) {
-    vec2 at = middle + screen.x * rightward + screen.y * upward + parallax * (1.0 - float(plane) / float(PLANES - 1));
-    float alpha = textureLod(alphas, vec3(at, plane), 0.0).r;
-    if (alpha < ${cutoffs.alpha}) continue;
-    vec3 colour = textureLod(colours, vec3(at, group(plane, ${colours.length})), 0.0).rgb;
-    int first = FUNCTIONS * group(plane, ${viewDependence.length});
-    for (int layer = first; layer < first + FUNCTIONS; layer++) {
-      vec3 coefficients = (textureLod(viewDependence, vec3(at, layer), 0.0).rgb * 255.0 - 128.0) / 127.0;
-      colour += texelFetch(weights, ivec2(layer, 0), 0).r * coefficients;
-    }
-    float weight = transmittance * (1.0 - alpha) < ${cutoffs.light} ? transmittance : transmittance * alpha;
-    sum += weight * colour;
-    transmittance -= weight;
-  }
-  pixel = vec4(sum, 1.0);
+  vec3 at = alphaAt(place, layers.x);
+  float alpha = disparity < 1e-4 ? 1.0 : at.z < 0.0 ? 0.0 : textureLod(alphaSheets, at, 0.0).r;
+  if (alpha < ${cutoffs.alpha}) discard;
+  vec3 colour = textureLod(colourSheets, colourAt(place, layers.y), 0.0).rgb;
+  ${gloss ? `
+  vec2 parallax = origin.xy - origin.z * (place - origin.xy * disparity) / (1.0 - origin.z * disparity);
+  vec2 share = (parallax - vec2(${basis.cone[0]})) / (vec2(${basis.cone[1]}) - vec2(${basis.cone[0]}));
+  vec2 node = (share * ${basis.table.length - 1}.0 + 0.5) / ${basis.table.length}.0;
+  at = glossAt(place, layers.z);
+  for (int index = 0; index < ${basis.table[0][0].length}; index++) {
+    vec3 coefficients = textureLod(glossSheets, at + vec3(0, 0, index * ${gloss.sheets}), 0.0).rgb - 128.0 / 255.0;
+    colour += coefficients * textureLod(basis, vec3(node, index), 0.0).r;
+  }` : ""}
+  pixel = vec4(colour * alpha, alpha);
 }`;
 
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-
-// From a direction on the screen to the same in the planes, which lie as the photos were stored.
-function asStored([x, y]) {
-  for (let turn = 0; turn < view.quarter_turns; turn++) [x, y] = [-y, x];
-  return [x, y];
-}
-
-let gl, program;
-let isReady = false;
-let isDue = false;
-let aim = [0, 0]; // within the unit disc, x right and y up
-
-function link() {
-  program = gl.createProgram();
-  for (const [type, source] of [[gl.VERTEX_SHADER, VERTEX_SHADER], [gl.FRAGMENT_SHADER, FRAGMENT_SHADER]]) {
-    const shader = gl.createShader(type);
-    gl.shaderSource(shader, source);
-    gl.compileShader(shader);
-    gl.attachShader(program, shader);
-  }
-  gl.linkProgram(program);
-  if (!gl.getProgramParameter(program, gl.LINK_STATUS)) throw new Error(gl.getProgramInfoLog(program));
-  gl.useProgram(program);
-}
-
-function bindTexture(unit, name, target, filter) {
-  gl.activeTexture(gl.TEXTURE0 + unit);
-  gl.bindTexture(target, gl.createTexture());
-  gl.uniform1i(gl.getUniformLocation(program, name), unit);
-  for (const key of [gl.TEXTURE_MIN_FILTER, gl.TEXTURE_MAG_FILTER]) gl.texParameteri(target, key, filter);
-  for (const key of [gl.TEXTURE_WRAP_S, gl.TEXTURE_WRAP_T]) gl.texParameteri(target, key, gl.CLAMP_TO_EDGE);
-}
-
-// One image at a time, so that a phone never holds them all decoded.
-async function uploadLayers(unit, name, files, storage, format) {
-  bindTexture(unit, name, gl.TEXTURE_2D_ARRAY, gl.LINEAR);
-  for (const [layer, file] of files.entries()) {
-    const image = new Image();
-    image.src = images[file];
-    await image.decode();
-    const size = [image.naturalWidth, image.naturalHeight];
-    if (layer === 0) gl.texStorage3D(gl.TEXTURE_2D_ARRAY, 1, storage, ...size, files.length);
+// Uploads a stack's sheets and the slot of each tile, which is 0 for one that is not in use. Returns the slots.
+async function loadStack(program, name, stack, tile, readFile) {
+  const { gl } = program;
+  const [storage, format] = name === "alpha" ? [gl.R8, gl.RED] : [gl.RGBA8, gl.RGBA];
+  const decode = async (file) => createImageBitmap(await readFile(file), { colorSpaceConversion: "none" });
+  let size;
+  // One image at a time, so that a phone never holds them all decoded.
+  for (const [layer, file] of stack.images.entries()) {
+    const image = await decode(file);
+    size = [image.width, image.height];
+    if (layer === 0) program.texture(`${name}Sheets`, storage, [...size, stack.images.length], gl.LINEAR);
     gl.texSubImage3D(gl.TEXTURE_2D_ARRAY, 0, 0, 0, layer, ...size, 1, format, gl.UNSIGNED_BYTE, image);
+    image.close();
   }
+  const bits = await gunzip(await readFile(stack.tiles));
+  const [columns, rows] = [stack.width, stack.height].map((side) => Math.ceil((side - 1) / (tile - 1)));
+  const [across, down] = size.map((side) => side / tile);
+  const slots = new Uint32Array(columns * rows * stack.layers);
+  for (let index = 0, count = 0; index < slots.length; index++) {
+    if (!(bits[index >> 3] & (128 >> (index & 7)))) continue;
+    const row = Math.floor(count / across);
+    slots[index] = (count++ % across) | ((row % down) << 8) | ((Math.floor(row / down) + 1) << 16);
+  }
+  program.texture(`${name}Slots`, gl.R32UI, [columns, rows, stack.layers]);
+  gl.texSubImage3D(gl.TEXTURE_2D_ARRAY, 0, 0, 0, 0, columns, rows, stack.layers, gl.RED_INTEGER, gl.UNSIGNED_INT, slots);
+  return { slots, columns, rows };
 }
 
-async function start() {
-  gl = canvas.getContext("webgl2", { alpha: false, antialias: false, depth: false });
-  if (!gl) throw new Error("this browser has no WebGL2");
-  link();
-  gl.pixelStorei(gl.UNPACK_COLORSPACE_CONVERSION_WEBGL, gl.NONE);
-  await uploadLayers(0, "alphas", planes.map((plane) => plane.alpha), gl.R8, gl.RED);
-  await uploadLayers(1, "colours", colours, gl.RGBA8, gl.RGBA);
-  await uploadLayers(2, "viewDependence", viewDependence.flatMap((group) => group.images), gl.RGBA8, gl.RGBA);
-  bindTexture(3, "weights", gl.TEXTURE_2D, gl.NEAREST);
-  if (gl.getError()) throw new Error(`this device has no room for ${planes.length} planes of ${camera.width} x ${camera.height}`);
-  isReady = true;
-  status.textContent = "Move the pointer, or drag, to look around";
-  draw();
+// Uploads the runs of tiles in use along the rows of each plane, from back to front. Returns their number.
+function loadRuns(program, planes, { slots, columns, rows }) {
+  const { gl } = program;
+  const runs = [];
+  for (let plane = planes.length - 1; plane >= 0; plane--) {
+    for (let row = 0; row < rows; row++) {
+      const line = slots.subarray((plane * rows + row) * columns).subarray(0, columns);
+      for (let start = 0, end = 0; start < columns; start = ++end) {
+        while (line[end]) end++;
+        if (end > start) runs.push(plane, planes[plane].colour | (planes[plane].gloss << 8), row, start | (end << 16));
+      }
+    }
+  }
+  const size = [ROW, Math.ceil(runs.length / 4 / ROW)];
+  const texels = new Uint32Array(4 * size[0] * size[1]);
+  texels.set(runs);
+  program.texture("runs", gl.RGBA32UI, size);
+  gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, 0, ...size, gl.RGBA_INTEGER, gl.UNSIGNED_INT, texels);
+  prepareQuads(gl, runs.length / 4);
+  return runs.length / 4;
+}
+
+function loadBasis(program, table) {
+  const { gl } = program;
+  const size = [table.length, table.length, table[0][0].length];
+  const values = table[0][0].flatMap((_, index) => table.flat().map((node) => node[index]));
+  program.texture("basis", gl.R16F, size, gl.LINEAR);
+  gl.texSubImage3D(gl.TEXTURE_2D_ARRAY, 0, 0, 0, 0, ...size, gl.RED, gl.FLOAT, new Float32Array(values));
+}
+
+async function loadPlanes(gl, composite, description, readFile) {
+  const { camera: reference, planes, tile } = description;
+  const program = new Program(gl, VERTEX_SHADER(description), FRAGMENT_SHADER(description));
+  const count = loadRuns(program, planes, await loadStack(program, "alpha", description.alpha, tile, readFile));
+  await loadStack(program, "colour", description.colour, tile, readFile);
+  if (description.gloss) {
+    await loadStack(program, "gloss", description.gloss, tile, readFile);
+    loadBasis(program, description.basis.table);
+  }
+  // The camera is given in the reference's frame. The shaders measure lengths by the first plane's depth.
+  return (camera) => {
+    const [x, y, z] = camera.position.map((length) => length * planes[0].disparity);
+    const { fx, fy, cx, cy, width, height } = reference;
+    program.set("toClip", ...toClip(camera));
+    program.set("position", x, y, z);
+    program.set("origin", (fx * x - cx * z) / width, (-fy * y - cy * z) / height, -z);
+    composite(program, count, [0, 0, 0]);
+  };
 }
 
 // The camera slides in the reference's own plane, and shifts its picture so that the subject stays in place.
-function draw() {
-  isDue = false;
-  if (!isReady) return;
-  const [low, high] = view.range;
-  const position = asStored(aim).map((share, axis) => (low[axis] + high[axis] + share * (high[axis] - low[axis])) / 2);
-  const perTangent = [camera.fx / camera.width, -camera.fy / camera.height];
-  const perDisparity = position.map((offset, axis) => offset * perTangent[axis]);
-  const parallax = perDisparity.map((shift) => shift * planes[0].disparity);
-  const centre = [camera.cx / camera.width, camera.cy / camera.height];
-  const setPair = (name, pair) => gl.uniform2fv(gl.getUniformLocation(program, name), pair);
-  setPair("parallax", parallax);
-  setPair("middle", centre.map((at, axis) => at - perDisparity[axis] * view.focus_disparity));
-  const reach = (pair) => asStored(pair).map((share, axis) => (share * view.size[axis] * perTangent[axis]) / 2 / view.focal);
-  setPair("rightward", reach([1, 0]));
-  setPair("upward", reach([0, 1]));
+class Slider {
+  target = [0, 0]; // within the unit disc, x right and y up
 
-  const side = basis.table.length;
-  const [column, row] = parallax.map((value, axis) => {
-    const share = (value - basis.cone[0][axis]) / (basis.cone[1][axis] - basis.cone[0][axis]);
-    return clamp(Math.floor(share * side), 0, side - 1);
-  });
-  const values = basis.table[row][column];
-  const weights = viewDependence.flatMap((group) => group.scales.map((scale, index) => scale * values[index]));
-  gl.texImage2D(gl.TEXTURE_2D, 0, gl.R32F, weights.length, 1, 0, gl.RED, gl.FLOAT, new Float32Array(weights));
-  gl.drawArrays(gl.TRIANGLES, 0, 3);
-  canvas.dataset.position = JSON.stringify(position);
+  constructor(view) {
+    this.view = view;
+  }
+
+  point(x, y) {
+    this.target = [x, y].map((share) => share / Math.max(Math.hypot(x, y), 1));
+  }
+
+  turn(x, y) {
+    this.point(this.target[0] - DRAG_GAIN * x, this.target[1] - DRAG_GAIN * y);
+  }
+
+  reset() {
+    this.point(0, 0);
+  }
+
+  sway(phase) {
+    this.point(SWAY[0] * Math.sin(phase), SWAY[1] * Math.sin(2 * phase));
+  }
+
+  camera([x, y]) {
+    const { size, focal, centre, range: [low, high], focus_disparity: focus, quarter_turns: turns } = this.view;
+    // The screen's axes in the planes, which lie as the photos were stored.
+    const right = [[1, 0], [0, 1], [-1, 0], [0, -1]][turns];
+    const up = [-right[1], right[0]];
+    const position = [0, 1].map((axis) => (low[axis] + high[axis] + (x * right[axis] + y * up[axis]) * (high[axis] - low[axis])) / 2);
+    const offset = [centre[0] - size[0] / 2, size[1] / 2 - centre[1]].map((at, axis) => at + focal * focus * position[axis]);
+    const along = (axis) => offset[0] * axis[0] + offset[1] * axis[1];
+    const [width, height] = turns % 2 ? [size[1], size[0]] : size;
+    return {
+      rotation: [right[0], up[0], 0, right[1], up[1], 0, 0, 0, 1],
+      position: [...position, 0],
+      ...{ fx: focal, fy: focal, cx: width / 2 + along(right), cy: height / 2 - along(up), width, height },
+    };
+  }
 }
 
-function aimAt(x, y) {
-  const length = Math.max(Math.hypot(x, y), 1);
-  aim = [x / length, y / length];
-  status.hidden ||= isReady;
-  if (!isDue) requestAnimationFrame(draw);
-  isDue = true;
-}
-
-function follow(event) {
-  aimAt((2 * event.clientX) / innerWidth - 1, 1 - (2 * event.clientY) / innerHeight);
-}
-
-function report(error) {
-  status.hidden = false;
-  status.textContent = `The picture cannot be shown: ${error.message}.`;
-}
-
-document.title = description.name;
-canvas.setAttribute("aria-label", description.name);
-[canvas.width, canvas.height] = asStored(view.size).map(Math.abs);
-canvas.addEventListener("pointerdown", follow);
-canvas.addEventListener("pointermove", follow);
-canvas.addEventListener("keydown", (event) => {
-  const step = KEY_STEPS[event.key];
-  if (!step) return;
-  event.preventDefault();
-  aimAt(aim[0] + 0.1 * step[0], aim[1] + 0.1 * step[1]);
-});
-// Phones take the context away from a page in the background.
-canvas.addEventListener("webglcontextlost", (event) => {
-  event.preventDefault();
-  isReady = false;
-});
-canvas.addEventListener("webglcontextrestored", () => start().catch(report));
-start().catch(report);
+showPage((description, readFile) => ({
+  hint: matchMedia("(hover: hover)").matches ? "Move the pointer to look around" : "Drag sideways to look around",
+  controls: new Slider(description.view),
+  load: (gl, composite) => loadPlanes(gl, composite, description, readFile),
+}));
