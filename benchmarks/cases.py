@@ -29,7 +29,6 @@ from benchmarks.kinds import (
     Training,
     TrainingOn,
     Watching,
-    WebPage,
 )
 
 # Budgets hold for a machine on which one step of the built-in tensorf on lego takes this long, and scale with it.
@@ -129,7 +128,6 @@ CASES: dict[str, Case] = {
     "horns-mpi": Planes("horns", 1, {"psnr": 26.5, "psnr_gain": 0.3, "frames_per_second": 30}),
     "fern-poster": _poster("fern", 20.0, "--pipeline.datamanager.downscale-factor", "2", with_studies=True),
     "horns-poster": _poster("horns", 19.0),
-    "fern-page": WebPage("fern-mpi", {"psnr": 35, "page_mb": 25}),
     "demo": Training(DEMO, 2, None, steps=1500),
     "render": Rendering("lego", seconds_per_frame=1),
     "lego-on": TrainingOn("lego", first_steps=2000, steps=8000, margin=0.3),

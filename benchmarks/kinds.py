@@ -98,14 +98,6 @@ class Planes:
 
 
 @dataclass(frozen=True)
-class WebPage:
-    """ns-mpi export, and its page in Chromium against the checkpoint."""
-
-    trained: str
-    targets: dict[str, float]
-
-
-@dataclass(frozen=True)
 class Peer:
     """A built-in method, given the time that one of our cases took, or its budget if that has not been run."""
 
@@ -245,7 +237,6 @@ Case = (
     | CheckCost
     | Preconditioning
     | Planes
-    | WebPage
     | Peer
     | Rendering
     | Scaling

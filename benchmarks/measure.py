@@ -34,7 +34,6 @@ from benchmarks.kinds import (
     Training,
     TrainingOn,
     Watching,
-    WebPage,
 )
 from benchmarks.posing import bare_input, run_bare_start, run_posing
 from benchmarks.process import CannotMeasure, last_number, run_measured, tool
@@ -86,8 +85,6 @@ class Bench:
                 return figures | {"seconds_target": self.budget(case.seconds)}
             case Planes():
                 return self._planes(case, folder)
-            case WebPage():
-                return self._web_page(case, folder)
             case Peer():
                 return self._peer(case, folder)
             case Rendering():
@@ -206,17 +203,6 @@ class Bench:
         figures["psnr_gain"] = figures["psnr"] - figures["diffuse"]["psnr"]
         figures["fit_seconds"] = last_number(r"view basis in ([\d.]+) s", folder / "train.log")
         return figures | as_targets(case.targets | {"fit_seconds": case.fit_seconds and self.budget(case.fit_seconds)})
-
-    def _web_page(self, case: WebPage, folder: Path) -> Figures:
-        run, export = self.run_of(case.trained), folder / "export"
-        flags = ("--load-config", run / "config.yml", "--output-dir", export)
-        figures = asdict(run_measured(folder / "export.log", tool("ns-mpi"), "export", *flags))
-        figures |= probe(folder, "page", "--run", run, "--export", export)[0]
-        return (
-            figures
-            | {"page_mb": (export / "index.html").stat().st_size / 1e6, "note": "PSNR against Python"}
-            | as_targets(case.targets)
-        )
 
     def _peer(self, case: Peer, folder: Path) -> Figures:
         ours = _training_case(case.beside)

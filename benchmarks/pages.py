@@ -18,11 +18,12 @@ from torch import Tensor
 
 from benchmarks.browser import browser_page
 
-# Adds up what the page asks WebGL for. Drivers pad three channels to four.
+# Adds up what the page asks WebGL for.
 _COUNT_VIDEO_MEMORY = """{
 const gl = WebGL2RenderingContext, sizes = (window.videoBytes = new Map());
-const BYTES = { R8: 1, R16F: 2, RGBA8: 4, R32UI: 4, RGB16F: 8, RGBA16F: 8, RGBA32F: 16, RGBA32UI: 16 };
-const bytes = (format, ...sides) => sides.reduce((a, b) => a * b, BYTES[Object.keys(BYTES).find((name) => gl[name] === format)]);
+const BYTES = { R8: 1, R16F: 2, RGBA8: 4, R32UI: 4, RGBA16F: 8, RGBA32F: 16, RGBA32UI: 16 };
+const bytesOf = new Map(Object.entries(BYTES).map(([name, count]) => [gl[name], count]));
+const bytes = (format, ...sides) => sides.reduce((a, b) => a * b, bytesOf.get(format));
 for (const [name, count] of Object.entries({
   texStorage2D: (_, levels, ...rest) => sizes.set(sizes.size, bytes(...rest)),
   texStorage3D: (_, levels, ...rest) => sizes.set(sizes.size, bytes(...rest)),

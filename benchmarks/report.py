@@ -21,7 +21,6 @@ COLUMNS = {
     "psnr_gain": ("above diffuse, dB", ".2f"),
     "fit_seconds": ("basis fit, s", ".1f"),
     "frames_per_second": ("frames a second", ".0f"),
-    "page_mb": ("page, MB", ".1f"),
     "faces": ("faces", ".0f"),
     "overlap": ("silhouette IoU", ".3f"),
     "voxels": ("distance, voxels", ".2f"),

@@ -19,6 +19,8 @@ _RIM_POSITIONS = 16
 _CELLS, _FEWEST_CELLS = 64, 54
 """A picture is judged in so many cells a side. The range shrinks rather than the crop keep fewer."""
 _MOST_UNSEEN = 0.001
+_SIGHTINGS = 3
+"""Two photos fix a depth, but a third makes it sharp. A small capture has to do with two."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,10 @@ def _unseen_cells(scene: Scene, framing: Framing) -> Tensor:
     """[rows, columns]: 1 where a camera on the rim of the range shows a place that too few photos saw."""
     field, pose = scene.model.field, framing.pose
     place = field.placement
-    # Two photos fix a depth. A depth map lifts one photo, and the margins only repeat its border.
+    # A depth map lifts one photo, and the margins only repeat its border.
     is_fitted = scene.model.config.geometry == "fitted"
     photos = to_table(scene.cameras[torch.tensor(place.views if is_fitted else [place.reference])])
+    needed = min(_SIGHTINGS, 2 + len(photos) // 8, len(photos))
     angles = torch.arange(_RIM_POSITIONS) * (2 * torch.pi / _RIM_POSITIONS)
     positions = framing.range[0].lerp(framing.range[1], (1 + torch.stack([angles.cos(), angles.sin()], 1)) / 2)
     pixels = torch.cartesian_prod(*[torch.linspace(0, 1, _CELLS)] * 2).flip(1) * torch.tensor(framing.size)
@@ -96,4 +99,4 @@ def _unseen_cells(scene: Scene, framing: Framing) -> Tensor:
         photo = photos[view : view + 1]
         landings = project(photo, points[None])[0]
         sightings += ((landings >= 0) & (landings <= photo.sizes)).all(1)
-    return (sightings < (2 if is_fitted else 1)).view(-1, _CELLS, _CELLS).any(0).float()
+    return (sightings < needed).view(-1, _CELLS, _CELLS).any(0).float()

@@ -1,4 +1,4 @@
-"""nerfstudio's viewer in headless Chromium."""
+"""nerfstudio's viewer and the exported pages in headless Chromium."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from nerfstudio.configs.base_config import ViewerConfig
 from PIL import Image
-from playwright.sync_api import Page
+from playwright.sync_api import Browser, Page
 
 from benchmarks.browser import browser_page, find_chromium, limit_frames
 from core_ns.training.progress import Report
@@ -85,3 +85,47 @@ def generated_command(page: Page) -> list[str]:
     press(page, "Close")
     page.get_by_role("dialog").wait_for(state="detached")
     return shlex.split(command)
+
+
+@contextmanager
+def visit(browser: Browser, file: Path, script: str = "", **options) -> Iterator[Page]:
+    """A small window on a file, which can reach only the files beside it. `script` runs first. No error may occur."""
+    options, errors = {"viewport": {"width": 300, "height": 200}, "reduced_motion": "reduce"} | options, []
+    with closing(browser.new_page(**options)) as page:
+        page.set_default_timeout(1000 * PATIENCE_SECONDS)
+        page.route(lambda address: not address.startswith(file.parent.as_uri()), lambda route: route.abort())
+        page.on("pageerror", errors.append)
+        page.add_init_script(script)
+        page.goto(file.as_uri())
+        yield page
+    assert not errors
+
+
+def write_article(folder: Path, name: str = "article.html", gap: int = 0, sandbox: str = "allow-scripts") -> None:
+    """A long page that embeds the folder's index.html, `gap` pixels down."""
+    (folder / name).write_text(
+        f'<meta name="viewport" content="width=device-width"><body style="margin: {gap}px 0 0; height: 3000px">'
+        f'<iframe sandbox="{sandbox}" src="index.html" style="width: 300px; height: 200px; border: 0"></iframe>'
+    )
+
+
+def is_taken(page: Page, keys: str) -> bool:
+    """Press the keys, and tell whether the page kept them from the browser."""
+    page.evaluate("addEventListener('keydown', (event) => (window.isTaken = event.defaultPrevented))")
+    page.keyboard.press(keys)
+    return page.evaluate("isTaken")
+
+
+class Finger:
+    """Real touches, which the browser may take for scrolling."""
+
+    def __init__(self, page: Page) -> None:
+        self._session = page.context.new_cdp_session(page)
+
+    def swipe(self, starts: list[tuple[int, int]], ends: list[tuple[int, int]]) -> None:
+        """One finger for each start."""
+        for step, places in enumerate(np.linspace(starts, ends, 6).tolist()):
+            points = [{"x": x, "y": y, "id": finger} for finger, (x, y) in enumerate(places)]
+            event = {"type": "touchMove" if step else "touchStart", "touchPoints": points}
+            self._session.send("Input.dispatchTouchEvent", event)
+        self._session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})

@@ -46,7 +46,7 @@ def test_the_index_shows_thumbnails_and_names_as_text(built):
         assert page.locator("a").all_inner_texts() == [capture.name for capture in captures]
         page.wait_for_function("[...document.images].every((image) => image.naturalWidth > 0)")
         page.locator("a").last.click()
-        page.wait_for_selector("canvas[data-position]")
+        page.wait_for_selector("[data-state=ready]")
 
 
 def test_only_what_changed_is_built_again(built, monkeypatch):

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from benchmarks.browser import browser_page
-from benchmarks.probes.page import screenshot, shown_position
+from benchmarks.pages import screenshot
 from core_ns.capture.readers.recognise import read_capture
 from core_ns.demo.generate import write_demo_capture
 from mpi_ns.catalogue.entry import Entry
@@ -42,7 +42,7 @@ def export_flags(stored, method, capture, folder):
 def test_a_page_of_planes_opens(stored):
     with browser_page(stored.as_uri(), viewport={"width": 64, "height": 48}) as page:
         page.goto((stored / "mpi_export" / "index.html").as_uri())
-        shown_position(page)
+        page.wait_for_selector("canvas[data-position]")
         assert torch.std(screenshot(page)) > 0.1
 
 
@@ -56,11 +56,17 @@ def test_planes_are_exported_over(stored):
     assert contents(folder)["mpi.json"] != before["mpi.json"]
 
 
-@pytest.mark.parametrize("name", ["index.html", "mpi.json", "planes/alpha_001.png"])
+@pytest.mark.parametrize("name", ["index.html", "mpi.json"])
 def test_edited_planes_are_kept(stored, name):
     with (stored / "mpi_export" / name).open("ab") as file:
         file.write(b"\n")
     assert_refused("would be lost", stored, "ns-mpi export", *export_flags(stored, "mpi-fast", "facing", "mpi_export"))
+
+
+def test_an_edited_image_of_planes_stays_beside_the_new_ones(stored):
+    (image := stored / "mpi_export" / "planes" / "alpha_001.png").write_text("mine")
+    succeed("ns-mpi export", *export_flags(stored, "mpi-fast", "facing", "mpi_export"))
+    assert list(image.parent.glob("*.png")) == [image] and image.read_text() == "mine"
 
 
 def test_cameras_open_and_are_exported_over(stored):
@@ -94,5 +100,5 @@ def test_a_catalogues_scene_is_built_again_unless_it_was_edited(stored, capsys):
     assert errors_of(*command, edited.parent) == "exit status 1"
     assert "thumbnail.jpg is not known" in capsys.readouterr().out and contents(edited) == before
     succeed(*command, scene.parent)
-    assert len(list(scene.glob("planes/alpha_*"))) == 4 and (scene / "notes.txt").read_text() == "mine"
+    assert not list(scene.glob("planes/*.png")) and (scene / "notes.txt").read_text() == "mine"
     assert f'"{scene.name}/index.html"' in (scene.parent / "index.html").read_text()
