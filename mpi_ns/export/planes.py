@@ -30,8 +30,8 @@ from mpi_ns.ops.rules import LEAST_ALPHA
 
 FORMAT, VERSION = "fastfields-mpi", 2
 
-_QUALITIES = {"alpha": 62, "colour": 68, "gloss": 88}
-_FEW_TILES, _FINE_QUALITY = 4096, 88
+_QUALITIES = {"alpha": 62, "colour": 68, "gloss": 70}
+_FEW_TILES, _FINE_QUALITY = 1024, 95
 """A stack of so few tiles weighs little at any quality."""
 
 
@@ -107,7 +107,7 @@ def _describe(scene: Scene, framing: Framing, stacks: Stacks, quarter_turns: int
         "tile": TILE,
         "basis": {
             "cone": field.view_dependence.cone.tolist(),
-            "table": stacks.basis.double().round(decimals=3).tolist(),
+            "table": stacks.basis.double().round(decimals=4).tolist(),
         },
         "cutoffs": {"alpha": LEAST_ALPHA},
         "view": {

@@ -20,9 +20,9 @@ _LEAST_TILE_WEIGHT = 1e-3
 _FULL_WEIGHT = 0.02
 """A texel with a smaller share of its pixel need not be exact."""
 _BASIS_SIDE = 17
-_MOST_FUNCTIONS = 8
-_UNSEEN_ERROR = 3e-5
-"""The mean squared colour of the basis functions that are left out: 45 dB."""
+_MOST_FUNCTIONS, _MOST_GAIN = 8, 8
+_UNSEEN_ERROR = 2e-5
+"""The mean squared colour of the basis functions that are left out: 47 dB."""
 COEFFICIENT_ZERO = 128 / 255
 
 
@@ -99,7 +99,7 @@ def _visibility(alpha: Tensor, parallax_range: Tensor) -> Tensor:
 
 
 def _principal_functions(coefficients: Tensor, basis: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The same colours from fewer functions: coefficients [G, 3 K, h, w], and a basis [S, S, K] with unit mean squares.
+    """The same colours from fewer functions: coefficients [G, 3 K, h, w], and a basis [S, S, K].
 
     `coefficients` is [G, h, w, F, 3], `basis` [S, S, F], and `weights` [G, h, w] each texel's share of a pixel.
     """
@@ -112,4 +112,7 @@ def _principal_functions(coefficients: Tensor, basis: Tensor, weights: Tensor) -
     energies, turn = torch.linalg.eigh(samples.T @ samples / (3 * weights.sum()))
     turn = turn[:, energies.cumsum(0) > _UNSEEN_ERROR].flip(1)[:, :_MOST_FUNCTIONS]
     functions = (_BASIS_SIDE * orthonormal @ turn).unflatten(0, (_BASIS_SIDE, _BASIS_SIDE))
-    return (coefficients @ turn).mT.flatten(3).movedim(3, 1), functions
+    coefficients = coefficients @ turn
+    # They are often fainter than a level of 8 bits, so each function gives some of its size to its coefficients.
+    gains = (COEFFICIENT_ZERO / coefficients.abs().amax((0, 1, 2, 3))).clamp(max=_MOST_GAIN)
+    return (coefficients * gains).mT.flatten(3).movedim(3, 1), functions / gains
