@@ -6,7 +6,7 @@ so that part carries the format version and the capture, and is checked here.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +25,8 @@ from core_ns.system.console import say
 from core_ns.viewing.next_commands import POINT_CLOUD, TEXTURED_MESH, ExportCommand
 from core_ns.viewing.ns_viewer import mend_ns_viewer
 from core_ns.viewing.opening import OpeningView, choose_opening_view
+from core_ns.viewing.spiral import mend_spiral
+from core_ns.viewing.subject_switch import ModelSource
 from core_ns.viewing.view_scores import Scores, averaged, score_views, write_view_scores
 
 MODEL_PREFIX = "_model."
@@ -48,6 +50,7 @@ class FastPipeline(VanillaPipeline):
         # Told of other ranks, the stock pipeline would wrap the model in DDP. See `core_ns.training.ranks` instead.
         kwargs["world_size"] = 1
         mend_ns_viewer()
+        mend_spiral()
         super().__init__(*args, **kwargs)
         self._view_scores: dict[str, list[Scores]] = {}
         compile_kernels(
@@ -78,6 +81,10 @@ class FastPipeline(VanillaPipeline):
     def export_commands(self) -> list[ExportCommand]:
         """What the viewer's Export tab offers. A run ends by naming the first."""
         return [POINT_CLOUD, TEXTURED_MESH]
+
+    def subject_isolator(self) -> Callable[[], ModelSource] | None:
+        """What the viewer's Subject Only calls, if the method can draw its subject alone."""
+        return None
 
     def scene(self) -> Scene:
         """The model and the cameras as they are now."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from torch import Tensor
 
 import fastfields_warnings
 from core_ns.errors import UserError
+from core_ns.export.video.settings import USUAL_VIDEO, VideoSettings
 from core_ns.runs import scene as stored
 from core_ns.space.crop import Crop
 from fastfields.camera import Camera, model_camera, public_cameras
@@ -124,12 +126,58 @@ class Scene:
             lambda points: field.space.to_unit(self._in_model_frame(points)).numpy(force=True),
         )
 
-    def cropped(self, subject: bool = True) -> Scene:
-        """A scene that draws and exports only the object that the cameras circle, as `--subject` does."""
+    def cropped(self, *, subject: bool = False, box: ArrayLike | None = None) -> Scene:
+        """A scene that draws and exports only a part of this one, which stays as it is.
+
+        Args:
+            subject: Keep only the object that the cameras circle, as `--subject` does.
+            box: [2, 3], the lowest and the highest corner of a box along the capture's axes. It is applied first.
+
+        Raises:
+            UserError: If there is no single subject, or the scene is not of a TensoRF method.
+        """
         from tensorf_ns.export.cropping import cropped
 
         with quietly():
-            return Scene(cropped(self._scene, Crop(subject)), None)
+            return Scene(cropped(self._scene, Crop(subject, *(() if box is None else self._box_flags(box)))), None)
+
+    def _box_flags(self, box: ArrayLike) -> tuple[Any, ...]:
+        from scipy.spatial.transform import Rotation
+
+        corners = np.asarray(box, dtype=np.float64)
+        if corners.shape != (2, 3) or not (corners[0] < corners[1]).all():
+            raise UserError("A box is two corners of three numbers each, the lowest first.")
+        axes = self._to_model[:3, :3] * self._unit
+        angles = Rotation.from_matrix(axes * np.sign(np.linalg.det(axes))).as_euler("xyz", suppress_warnings=True)
+        centre = self._in_model_frame(corners).mean(0).tolist()
+        return tuple(centre), tuple(angles), tuple((corners[1] - corners[0]) / self._unit)
+
+    def video(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        size: tuple[int, int] | None = None,
+        seconds: float = USUAL_VIDEO.seconds,
+        fps: int = USUAL_VIDEO.fps,
+        background: str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        """Writes a looping turntable or sway, as `ns-tensorf video` and `ns-mpi video` do.
+
+        Args:
+            path: A file that ends in .mp4, or a folder for PNGs with alpha.
+            size: Width and height. By default 720 by 720, and for a sway through a whole scene the photos' shape.
+            seconds: The length of one loop.
+            fps: Frames a second.
+            background: The colour behind an object, as in CSS. By default white in an MP4, and none in PNGs.
+            verbose: Print the progress.
+        """
+        from mpi_ns.export.video import export_video as export_sway
+        from tensorf_ns.export.video import export_video
+
+        export = export_video if hasattr(self._scene.model.field, "density_fn") else export_sway
+        with quietly(not verbose):
+            export(self._scene, Path(path), VideoSettings(size, seconds, fps, background))
 
     def mesh(self, resolution: int | None = None, max_faces: int | None = None, verbose: bool = False) -> Trimesh:
         """The surface that the training cameras see, with vertex colours in sRGB, as `ns-tensorf mesh` makes it.

@@ -8,6 +8,7 @@ from typing import Literal
 import tyro
 
 from core_ns.errors import report_errors_plainly
+from core_ns.export.video.settings import USUAL_VIDEO, VideoFlags
 
 
 def export(
@@ -25,6 +26,20 @@ def export(
     from mpi_ns.export.planes import export_planes
 
     export_planes(open_scene(load_config, data), output_dir, quarter_turns)
+
+
+def video(load_config: Path, output: Path, settings: VideoFlags = USUAL_VIDEO, data: Path | None = None) -> None:
+    """Write a looping video in which the camera sways gently among the photos.
+
+    Args:
+        load_config: The config.yml or the folder of a run of mpi-fast.
+        output: A file that ends in .mp4, or a folder for PNGs.
+        data: The capture's new place, for a run that asks for it.
+    """
+    from core_ns.runs.opening import open_scene
+    from mpi_ns.export.video import export_video
+
+    export_video(open_scene(load_config, data), output, settings)
 
 
 def build(
@@ -54,4 +69,4 @@ def build(
 
 def entrypoint() -> None:
     report_errors_plainly()
-    tyro.extras.subcommand_cli_from_dict({"export": export, "build": build})
+    tyro.extras.subcommand_cli_from_dict({"export": export, "video": video, "build": build})

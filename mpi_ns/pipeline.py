@@ -18,7 +18,7 @@ from core_ns.errors import UserError
 from core_ns.pipeline import FastPipeline
 from core_ns.system.console import say
 from core_ns.system.memory import require_memory
-from core_ns.viewing.next_commands import POINT_CLOUD, ExportCommand
+from core_ns.viewing.next_commands import POINT_CLOUD, SWAY, ExportCommand
 from core_ns.viewing.opening import OpeningView, view_of_photo
 from mpi_ns.config import MOST_LAYERS
 from mpi_ns.depth import lifting
@@ -101,7 +101,7 @@ class MPIPipeline(FastPipeline):
 
     def export_commands(self) -> list[ExportCommand]:
         about = "A page that shows the scene with no server, and the planes as images."
-        return [ExportCommand("Web page", about, "ns-mpi export", "web"), POINT_CLOUD]
+        return [ExportCommand("Web page", about, "ns-mpi export", "web"), SWAY, POINT_CLOUD]
 
     def get_training_callbacks(self, attributes: TrainingCallbackAttributes) -> list[TrainingCallback]:
         assert attributes.trainer is not None

@@ -6,6 +6,8 @@ from typing import Literal
 import tyro
 
 from core_ns.errors import report_errors_plainly
+from core_ns.export.video.settings import USUAL_VIDEO, VideoFlags
+from core_ns.space.crop import WHOLE, CropFlags
 
 Triple = tuple[float, float, float]
 
@@ -43,6 +45,26 @@ def mesh(
     export_mesh(open_scene(load_config, data), output, resolution, max_faces, frame, crop)
 
 
+def video(
+    load_config: Path,
+    output: Path,
+    settings: VideoFlags = USUAL_VIDEO,
+    crop: CropFlags = WHOLE,
+    data: Path | None = None,
+) -> None:
+    """Write a looping turntable of the subject, or a sway where the photos face one way.
+
+    Args:
+        load_config: The config.yml or the folder of a run, or a packed file.
+        output: A file that ends in .mp4, or a folder for PNGs with alpha.
+        data: The capture's new place, for a run that asks for it.
+    """
+    from core_ns.runs.opening import open_scene
+    from tensorf_ns.export.video import export_video
+
+    export_video(open_scene(load_config, data), output, settings, crop)
+
+
 def entrypoint() -> None:
     report_errors_plainly()
-    tyro.extras.subcommand_cli_from_dict({"mesh": mesh})
+    tyro.extras.subcommand_cli_from_dict({"mesh": mesh, "video": video})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, cast
 
@@ -14,8 +15,10 @@ from core_ns.pipeline import FastPipeline
 from core_ns.system.console import say
 from core_ns.system.memory import require_memory
 from core_ns.training.optimizers import FastOptimizers
-from core_ns.viewing.next_commands import ExportCommand
+from core_ns.viewing.next_commands import TURNTABLE, ExportCommand
+from core_ns.viewing.subject_switch import ModelSource
 from tensorf_ns.config import TensoRFPipelineConfig
+from tensorf_ns.export.cropping import follow_subject
 from tensorf_ns.field.placement import space_for
 from tensorf_ns.model import TensoRFModel
 from tensorf_ns.optimizer import TableAdam
@@ -92,8 +95,12 @@ class TensoRFPipeline(FastPipeline):
         about = "The surface in full detail, with vertex colours, as a PLY, OBJ or GLB file."
         return [
             ExportCommand("Mesh", about, "ns-tensorf mesh", "mesh.ply", takes_crop=True),
+            TURNTABLE,
             *super().export_commands(),
         ]
+
+    def subject_isolator(self) -> Callable[[], ModelSource]:
+        return lambda: follow_subject(self.scene())
 
     def check_health(self) -> None:
         super().check_health()

@@ -25,7 +25,9 @@ class ExportTab:
         config_path: Path,
         commands: Iterable[ExportCommand],
         note: Callable[[], str],
+        wants_subject: Callable[[], bool],
     ) -> None:
+        self._wants_subject = wants_subject
         self._gui, self._panel, self._config_path, self._note = server.gui, panel, config_path, note
         self._use_crop = server.gui.add_checkbox("Use Crop", False, hint="The box is set in the Control tab.")
         self._use_crop.on_update(self._set_crop)
@@ -58,8 +60,12 @@ class ExportTab:
                 if command.takes_crop:
                     crop = get_crop_string(panel.crop_obb, panel.crop_viewport).replace("_", "-")
                     words += [word if word.startswith("--") else _short(float(word)) for word in crop.split()]
-                crop_note = "This export is not cropped." if panel.crop_viewport and not command.takes_crop else ""
-                show_dialog(event.client, command.title, command_markdown(words, crop_note, self._note()))
+                notes = ["This export is not cropped."] * (panel.crop_viewport and not command.takes_crop)
+                if self._wants_subject() and command.takes_subject:
+                    words.append("--subject")
+                elif self._wants_subject():
+                    notes.append("This export does not follow Subject Only.")
+                show_dialog(event.client, command.title, command_markdown(words, *notes, self._note()))
 
     def _add_option(self, flag: str, value: int | bool) -> Any:
         label = flag.removeprefix("--").replace("-", " ").capitalize()

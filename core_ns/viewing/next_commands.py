@@ -28,10 +28,25 @@ class ExportCommand:
         return [*self.command.split(), "--load-config", str(config_path), flag, str(path)]
 
     @property
+    def takes_subject(self) -> bool:
+        """Whether it has the flag --subject, which nerfstudio's own commands lack."""
+        return self.takes_crop and self.command.startswith("ns-tensorf")
+
+    @property
     def usual_output(self) -> Path:
         """Relative to the run's folder, so that no run's export replaces another's."""
         return Path("exports", self.output)
 
+
+TURNTABLE = ExportCommand(
+    "Video",
+    "A looping turntable, or a sway where the photos face one way, as an MP4 file.",
+    "ns-tensorf video",
+    "video.mp4",
+    takes_crop=True,
+    options={"--seconds": 6},
+)
+SWAY = ExportCommand("Video", "A gentle sway that loops, as an MP4 file.", "ns-mpi video", "video.mp4")
 
 _POINTS = {"--num-points": 1_000_000, "--remove-outliers": True}
 

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from core_ns.viewing.lazy import evaluating
+from core_ns.viewing.subject_switch import ModelSource
 
 _LEAST_SIDE, _MOST_SIDE = 64, 2048
 """The ends of the slider Max res, whose box takes any number."""
@@ -58,8 +59,9 @@ def full_pixels(panel: ControlPanel, aspect: float) -> int:
 class Canvas:
     """Draws a model as a control panel says, and keeps the panel's lists of outputs and colour maps up to date."""
 
-    def __init__(self, model: Model, panel: ControlPanel) -> None:
-        self._model, self._panel = model, panel
+    def __init__(self, model: Model, panel: ControlPanel, stand_in: Callable[[], ModelSource | None]) -> None:
+        """While `stand_in` gives a source, its model is drawn instead. The two share their parts."""
+        self._model, self._panel, self._stand_in = model, panel, stand_in
         self._diagrams = {part.name: part for part in model.modules() if isinstance(part, Diagram)}
         self._names: list[str] = []
         self._shown = self._shown_beside = ""
@@ -73,11 +75,12 @@ class Canvas:
         colour = torch.tensor(panel.background_color, device=self._model.device) / 255
         rows, parts = max(strip_pixels // width, 1), defaultdict(list)
         with evaluating(self._model), nullcontext() if crop is None else background_color_override_context(colour):
+            model = source() if (source := self._stand_in()) else self._model
             for top in range(0, height, rows):
                 if top and not is_wanted():
                     return None
                 strip = replace(camera, cy=camera.cy - top, height=min(rows, height - top))  # type: ignore[arg-type]
-                outputs = self._model.get_outputs_for_camera(strip, obb_box=crop)
+                outputs = model.get_outputs_for_camera(strip, obb_box=crop)
                 if not top:
                     self._offer([*outputs, *self._diagrams])
                     names = [panel.output_render, panel.split_output_render][: 1 + panel.split]

@@ -29,6 +29,7 @@ from core_ns.viewing.picture import Canvas
 from core_ns.viewing.render_tab import RenderTab
 from core_ns.viewing.server import address_of, start_server, stop_server
 from core_ns.viewing.status import State, StatusPanel
+from core_ns.viewing.subject_switch import ModelSource, SubjectSwitch
 
 if TYPE_CHECKING:
     from core_ns.pipeline import FastPipeline
@@ -73,7 +74,7 @@ class FastViewer:
         reset = server.gui.add_button("Opening View", icon=Icon.HOME, color="gray")
         reset.on_click(lambda event: go_to(event.client, self._opening) if event.client else None)
         self._add_tabs(pipeline, config_path.absolute())
-        self.canvas = Canvas(pipeline.model, self.control_panel)
+        self.canvas = Canvas(pipeline.model, self.control_panel, self._subject_source)
         for _, control in parse_object(pipeline, ViewerControl, ""):
             control._setup(self)
         self._is_open = True
@@ -87,6 +88,8 @@ class FastViewer:
         server, note = self.viser_server, self.status.checkpoint_note
         tabs = server.gui.add_tab_group()
         with tabs.add_tab("Control", Icon.SETTINGS):
+            isolate = pipeline.subject_isolator()
+            self._subject = SubjectSwitch(server, isolate, self.turn, self._redraw_all) if isolate else None
             self.control_panel = panel = ControlPanel(
                 server,
                 time_enabled=False,
@@ -106,7 +109,13 @@ class FastViewer:
         with tabs.add_tab("Render", Icon.CAMERA):
             self.render_tab = RenderTab(server, panel, config_path, self._opening, note)
         with tabs.add_tab("Export", Icon.PACKAGE_EXPORT):
-            self._export_tab = ExportTab(server, panel, config_path, pipeline.export_commands(), note)
+            commands = pipeline.export_commands()
+            self._export_tab = ExportTab(
+                server, panel, config_path, commands, note, lambda: self._subject_source() is not None
+            )
+
+    def _subject_source(self) -> ModelSource | None:
+        return self._subject.source if self._subject else None
 
     def _install(self, element: ViewerElement) -> None:
         """A model's own control. As in nerfstudio, its callback has the model to itself."""

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Callable
 
 import torch
 from nerfstudio.data.scene_box import OrientedBox, SceneBox
@@ -32,6 +33,22 @@ def cropped(scene: Scene, crop: Crop) -> Scene:
         scene = _cut(scene, Part.of_box(OrientedBox(*box)))
     known = scene.model.field.part
     return _cut(scene, find_subject(scene)) if crop.subject and not (known and known.is_subject) else scene
+
+
+def follow_subject(scene: Scene) -> Callable[[], TensoRFModel]:
+    """Finds the subject now. What comes back gives a model that draws only that, however far training has got."""
+    whole, known = scene.model, scene.model.field.part
+    if known and known.is_subject:
+        return lambda: whole
+    part, latest = find_subject(scene), {}
+
+    def current() -> TensoRFModel:
+        # Training replaces the occupancy whenever it changes the field's space or size.
+        if latest.get("occupancy") is not whole.field.distance_grid:
+            latest.update(occupancy=whole.field.distance_grid, model=cut_model(whole, part))
+        return latest["model"]
+
+    return current
 
 
 def _cut(scene: Scene, part: Part) -> Scene:

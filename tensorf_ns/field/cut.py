@@ -22,10 +22,21 @@ def cut_cells(occupied: Tensor, part: Part, space: Space, size: tuple[int, ...])
     return kept
 
 
-def cut_spans(spans: Tensor, part: Part, origins: Tensor, directions: Tensor) -> Tensor:
-    """The `spans` [R, 3] of a march, narrowed to the part. None of them reaches the backdrop."""
-    near, far = part.to(spans.device).clip(origins.detach(), directions.detach(), spans[:, 0], spans[:, 1])
-    return torch.stack([near, far.clamp(max=FAR / 2), spans[:, 2]], 1)
+def cut_spans(
+    spans: Tensor, part: Part, origins: Tensor, directions: Tensor, space: Space, steps_across: Tensor
+) -> Tensor:
+    """The `spans` [R, 3] of a march, narrowed to the part. None of them reaches the backdrop.
+
+    The last sample lies half a step before the ground, or the cut would be jagged. `steps_across` [3] is the number of
+    steps along each side of the unit cube.
+    """
+    origins, directions = origins.detach(), directions.detach()
+    near, far = part.to(spans.device).clip(origins, directions, spans[:, 0], spans[:, 1])
+    offsets = spans[:, 2]
+    if part.ground is not None:
+        entries, exits = (space.to_unit(origins + each[:, None] * directions) for each in (near, far))
+        offsets = (((exits - entries) * steps_across).norm(dim=1) + 0.5).frac()
+    return torch.stack([near, far.clamp(max=FAR / 2), offsets], 1)
 
 
 def from_unit(space: Space, points: Tensor) -> Tensor:

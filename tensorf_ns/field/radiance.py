@@ -107,7 +107,8 @@ class TensoRFField(Field):
     def march(self, origins: Tensor, directions: Tensor, spans: Tensor, length: float = 1.0) -> Samples:
         """The samples that hold matter along the rays, in steps of `length` times the field's own."""
         if self.part is not None:
-            spans = cut_spans(spans, self.part, origins, directions)
+            steps_across = (spans.new_tensor(self.size) - 1) / (length * self._step)
+            spans = cut_spans(spans, self.part, origins, directions, self.space, steps_across)
         rule = self.rule
         rule = dataclasses.replace(rule, step=length * rule.step, scale=length * rule.scale)
         density = self.density
