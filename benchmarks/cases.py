@@ -61,6 +61,7 @@ GENERATED = {
     "tiny": Generated("forward", 9, (64, 48), 1),
     "1000-images": Generated("unbounded", 1000, (960, 540), 6),
     "12-megapixels": Generated("forward", 24, (4000, 3000), 8),
+    "park": Generated("unbounded", 41, (400, 300), 1),
     "fine-object": Generated("orbit", 40, (800, 800), 2),
 }
 

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+
+import fastfields
+from benchmarks.probes.subject import silhouette_overlap
+from core_ns.demo.generate import write_demo_capture
+from core_ns.demo.scene import FLOOR
+from core_ns.errors import UserError
+from core_ns.runs.opening import open_run, open_scene
+from core_ns.space.crop import Crop
+from tensorf_ns.export.cropping import cropped, follow_subject
+from tests.commands.browser import generated_command, opened_viewer, press, scene_pixels, wait_until
+from tests.commands.in_process import assert_refused
+from tests.commands.plan import SMALL_MODEL
+from tests.runs import train
+
+
+@pytest.fixture(scope="module")
+def park_run(tmp_path_factory):
+    """The orrery on its paving, among trees."""
+    folder = tmp_path_factory.mktemp("park")
+    capture = write_demo_capture(folder / "capture", "unbounded", size=(80, 60))
+    flags = "--data", capture, "--max-num-iterations", 300, *SMALL_MODEL, "--pipeline.model.resolution", 128
+    return train("tensorf-vm", folder / "outputs", *flags)
+
+
+def test_the_subject_is_the_orrery_and_the_whole_scene_stays(park_run):
+    whole = open_scene(park_run)
+    subject = cropped(whole, Crop(subject=True))
+    assert silhouette_overlap(subject) > 0.85
+    assert silhouette_overlap(whole) < 0.3 and whole.model.field.part is None
+    ground = subject.model.field.part.ground.double() @ whole.to_input_frame.inverse()
+    assert ground[2] / ground[:3].norm() > 0.999 and FLOOR < -ground[3] / ground[2] < FLOOR + 0.12
+    assert cropped(subject, Crop(subject=True)) is subject
+
+
+def test_the_api_crops_in_the_captures_frame(park_run):
+    whole = fastfields.load(park_run)
+    points = np.random.default_rng(0).uniform([-2, -2, FLOOR - 0.1], [2, 2, 1], (20_000, 3))
+    low, high = np.array([0, -1.5, -0.3]), np.array([1.5, 0.2, 2])
+    is_inside = ((low < points) & (points < high)).all(1)
+    expected = whole.density(points) * is_inside
+    assert expected.any()
+    np.testing.assert_allclose(whole.cropped(box=[low, high]).density(points), expected, rtol=1e-5)
+    with pytest.raises(UserError, match="two corners"):
+        whole.cropped(box=[high, low])
+
+
+def test_the_viewers_subject_follows_a_grid_that_grows(park_run):
+    scene = open_scene(park_run)
+    current = follow_subject(scene)
+    before = current()
+    assert current() is before
+    with torch.no_grad():
+        scene.model.field.resize(100, ((0.0,) * 3, (1.0,) * 3))
+    opacity = current().get_outputs_for_camera(scene.held_out_cameras[:1])["accumulation"]
+    assert current() is not before and 0.05 < opacity.mean() < 0.3
+
+
+def test_the_viewer_shows_the_subject_alone_and_exports_it(park_run):
+    with opened_viewer(open_run(park_run), park_run) as (_, page):
+        page.get_by_label("Subject Only").click()
+        wait_until(lambda: (scene_pixels(page).min(-1) > 0.97).mean() > 0.5)
+        press(page, "Export", "tab")
+        assert "--subject" in generated_command(page)
+
+
+def test_photos_that_face_one_way_have_no_subject(brief_camp_run, planes_run, tmp_path):
+    flags = "--load-config", brief_camp_run[1], "--output", tmp_path / "a.mp4", "--subject"
+    assert_refused("no single subject", tmp_path, "ns-tensorf video", *flags)
+    with pytest.raises(UserError, match="Only a run of tensorf"):
+        fastfields.load(planes_run).cropped(subject=True)
