@@ -32,7 +32,7 @@ class Recipe:
 
 CUT_OUT = Recipe(440, 0.7, 0.002, 0.002, 0.0, False, 0.0)
 """For images with transparency, whose outlines already say where the object is not."""
-PHOTOS = Recipe(510, 1.0, 0.07, 0.03, 0.002, True, 0.7)
+PHOTOS = Recipe(510, 1.0, 0.07, 0.03, 0.002, True, 0.0)
 
 _VIEWS_FOR_OCTAVE = (16, 40, 64, 96)
 
@@ -58,6 +58,8 @@ class TensoRFModelConfig(ModelConfig):
     """Shrink a bounded box to its content at the first two growths."""
     head: Literal["mlp", "sh"] = "mlp"
     """What turns appearance features into colour: a small network, or spherical harmonics."""
+    deferred_shading: bool | None = None
+    """Blend appearance along a ray and then run the head once, as new runs do. With False it runs for each sample."""
     features: int = within(32, 1, 1024)
     """Numbers that describe each point to the colour network. With spherical harmonics there are always 27."""
     hidden_width: int = within(64, 1, 1024)

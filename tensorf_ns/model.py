@@ -22,12 +22,14 @@ from tensorf_ns.field.occupancy import cell_counts
 from tensorf_ns.field.radiance import TensoRFField
 from tensorf_ns.ops import composite
 from tensorf_ns.ops.follow import follow_rays
-from tensorf_ns.ops.regularize import add_penalty_gradient
-from tensorf_ns.ops.space import FAR
+from tensorf_ns.ops.losses import FloaterPenalties, Prediction, Truth, losses
+from tensorf_ns.ops.space import CONTRACT, FAR
 from tensorf_ns.rendering.plane_view import PlaneView
 from tensorf_ns.rendering.samplers import SAMPLERS
-from tensorf_ns.rendering.view import View, shade
-from tensorf_ns.training.losses import exposure_loss, floater_losses, ray_shares
+from tensorf_ns.rendering.view import View
+
+_NEAR_ZONE = 3
+"""In an unbounded scene, matter within this many times `near` of a camera is penalised: floaters gather there."""
 
 
 class TensoRFModel(Model):
@@ -70,35 +72,32 @@ class TensoRFModel(Model):
     def get_outputs(self, ray_bundle: RayBundle) -> Any:  # type: ignore[override]
         field, origins, directions = self.field, ray_bundle.origins, ray_bundle.directions
         # Rays that bring their own bounds, such as the texture exporter's, need not start at a camera.
-        near = origins.new_full((len(origins),), field.space.near) if ray_bundle.nears is None else ray_bundle.nears
-        far = torch.full_like(near, FAR) if ray_bundle.fars is None else ray_bundle.fars.clamp(max=FAR)
-        samples, lengths = self.sampler(field, ray_bundle, near.flatten().float(), far.flatten().float())
+        near, far = field.space.whole_spans(len(origins), origins.device)
+        near = near if ray_bundle.nears is None else ray_bundle.nears.flatten().float()
+        far = far if ray_bundle.fars is None else ray_bundle.fars.flatten().float().clamp(max=FAR)
+        samples = self.sampler(field, ray_bundle, near, far)
         if origins.requires_grad or directions.requires_grad:
             samples.points = follow_rays(samples, field.space, origins, directions)
 
-        depths = field.rule.optical_depth(field.density(samples.points, summed=True, known=samples.features))
-        weights, opacities, distortions = composite.weigh(depths * lengths, samples)
+        weights, opacities, distortions = field.weigh(samples)
         if not self.training:
             return View(field, ray_bundle, samples, weights, opacities, self._background()).outputs()
 
-        choice = composite.choose(weights, opacities, samples, torch.rand_like(opacities), self.config.shading_weight)
-        colours = shade(field, directions, samples, weights, choice, samples.points.index_select(0, choice.indices))
-        if self.recipe.exposure:
-            assert ray_bundle.camera_indices is not None
-            gains = (self.log_gains - self.log_gains.mean(0)).exp()
-            colours = colours * gains.index_select(0, ray_bundle.camera_indices[:, 0])
         # Against a random background, only what is opaque in a cut-out can be opaque in the field.
-        background = self.background if field.space.has_backdrop else torch.rand_like(colours)
-        return {
-            "rgb": torch.lerp(background, colours, opacities[:, None]),
-            "accumulation": opacities[:, None],
-            "background": background,
-            "distortions": distortions,
-            "weights": weights,
-            "distances": samples.distances,
-            "num_samples": len(weights),
-            "num_shaded": len(choice.indices),
-        }
+        noise = torch.rand(len(origins) * (1 if field.space.has_backdrop else 4), device=origins.device)
+        offsets, background = noise[: len(origins)], noise[len(origins) :].view(-1, 3)
+        choice = composite.choose(weights, opacities, samples, offsets, self.config.shading_weight)
+        prediction = Prediction(
+            field.shade(samples.points, weights, choice, directions),
+            opacities,
+            distortions,
+            weights,
+            samples,
+            self.background if field.space.has_backdrop else background,
+            self.log_gains if self.recipe.exposure else None,
+            None if ray_bundle.camera_indices is None else ray_bundle.camera_indices[:, 0],
+        )
+        return LazyOutputs(rgb=prediction.rgb, accumulation=opacities[:, None], prediction=prediction)
 
     def _background(self) -> Tensor:
         override = renderers.BACKGROUND_COLOR_OVERRIDE  # the crop box's colour
@@ -133,41 +132,29 @@ class TensoRFModel(Model):
         return torch.cat([colour.clamp(0, 1), outputs.get("surface", opacity)], -1)
 
     def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Tensor]:
-        """Also leaves each ray's `squared_errors` among the outputs."""
-        truth = batch["image"]
-        if truth.shape[1] == 4:
-            truth = torch.lerp(outputs.get("background", self.background), truth[:, :3], truth[:, 3:])
-        if "is_unsure" in batch and "background" in outputs:
-            # Such a pixel is judged in front of the photos' own backdrop, where it may be opaque or not.
-            truth = truth + batch["is_unsure"] * (1 - outputs["accumulation"]) * (
-                outputs["background"] - self.background
-            )
-        outputs["squared_errors"] = errors = (outputs["rgb"] - truth).square() @ truth.new_full((3,), 1 / 3)
-        evenness = 1 / batch["probabilities"]
-        return {"psnr": -10 * torch.log10(errors.detach() @ evenness / evenness.sum())}
+        """Also leaves the `losses`, and each ray's `squared_errors`, among the outputs."""
+        truth = Truth(batch["image"], batch["probabilities"], batch.get("is_unsure"), self.background)
+        if "prediction" not in outputs:
+            errors = truth.squared_errors(outputs["rgb"], outputs["accumulation"][:, 0], self.background)
+            outputs["losses"] = {"rgb_loss": errors @ truth.shares()}
+            return {"psnr": truth.psnr(errors)}
+        space, recipe = self.field.space, self.recipe
+        # The distortion loss rises over the run: at the start it would fix surfaces wherever the haze first thickens.
+        near_weight = self.config.near_weight if space.kind == CONTRACT else 0.0
+        penalties = FloaterPenalties(recipe.spread_weight * self.progress, near_weight, _NEAR_ZONE * space.near)
+        found = losses(outputs["prediction"], truth, penalties)
+        used = {"rgb_loss": True, "distortion_loss": recipe.spread_weight, "near_loss": near_weight}
+        used["exposure_loss"] = recipe.exposure
+        outputs["losses"] = {name: getattr(found, name) for name, is_used in used.items() if is_used}
+        outputs["squared_errors"] = found.squared_errors
+        return {"psnr": found.psnr}
 
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Any], metrics_dict: dict[str, Tensor] | None = None
     ) -> dict[str, Tensor]:
-        if "squared_errors" not in outputs:
+        if "losses" not in outputs:
             self.get_metrics_dict(outputs, batch)
-        shares = ray_shares(batch["probabilities"])
-        losses = {"rgb_loss": outputs["squared_errors"] @ shares}
-        if self.training:
-            space, recipe = self.field.space, self.recipe
-            losses |= floater_losses(outputs, shares, space, recipe, self.config.near_weight, self.progress)
-            if recipe.exposure:
-                losses["exposure_loss"] = exposure_loss(self.log_gains)
-        return losses
-
-    def add_penalty_gradients(self, steps: int) -> None:
-        """L1 and total variation for so many steps, added after the backward pass to the texels that it touched."""
-        for factors, l1, tv in (
-            (self.field.density, self.config.l1_weight, self.recipe.density_tv_weight),
-            (self.field.appearance, 0.0, self.recipe.appearance_tv_weight),
-        ):
-            if (l1 or tv) and factors.values.grad is not None:
-                add_penalty_gradient(factors.values, factors.layout, factors.values.grad, steps * l1, steps * tv)
+        return outputs["losses"]
 
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]

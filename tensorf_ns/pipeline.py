@@ -6,14 +6,15 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, cast
 
-import torch
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes, TrainingCallbackLocation
+from nerfstudio.engine.trainer import TrainerConfig
 from torch import Tensor
 
 from core_ns.datamanager import FastDataManager
 from core_ns.pipeline import FastPipeline
 from core_ns.system.console import say
 from core_ns.system.memory import require_memory
+from core_ns.training import ranks
 from core_ns.training.optimizers import FastOptimizers
 from core_ns.viewing.next_commands import TURNTABLE, ExportCommand
 from core_ns.viewing.subject_switch import ModelSource
@@ -21,14 +22,14 @@ from tensorf_ns.config import TensoRFPipelineConfig
 from tensorf_ns.export.cropping import follow_subject
 from tensorf_ns.field.placement import space_for
 from tensorf_ns.model import TensoRFModel
-from tensorf_ns.optimizer import TableAdam
+from tensorf_ns.optimizer import PenalisedFactors, TableAdam
 from tensorf_ns.sizes import rays_per_chunk, samples_per_batch
 from tensorf_ns.training.growth import Growth, first_resolution, require_matter
 from tensorf_ns.training.shrinking import content_bounds
 
-_SAMPLES_PER_SHADED = 8  # a sample that is only marched costs about this many times less than one that is shaded
+# How many samples a step shades, estimated without waiting for the device: so many a ray, and a share of those marched.
+_SHADED_PER_RAY, _MARCHED_PER_SHADED = 2, 6
 _LEAST_RAYS = 256
-_STEPS_PER_PENALTY = 4  # a pass over the factors costs as much as the optimizer's, so each counts for several steps
 _BYTES_PER_VALUE = 20  # the float32 value, its gradient and moments, and the copies made by a resize or a save
 
 
@@ -62,6 +63,7 @@ class TensoRFPipeline(FastPipeline):
             self.device,
         )
         model.field.start(space, first_resolution(config, recipe.resolution), recipe.step_size)
+        model.field.defers_shading = config.deferred_shading is not False
         model.sampler.check(model.field, self.device)
         if (colour := self.datamanager.train_dataparser_outputs.alpha_color) is not None:
             model.background.copy_(colour)
@@ -74,9 +76,7 @@ class TensoRFPipeline(FastPipeline):
         assert attributes.trainer is not None and isinstance(attributes.optimizers, FastOptimizers)
         plan = cast(Any, attributes.trainer).plan
         growth = Growth(self.config.model, self.model.recipe.resolution, plan.first_steps, self.growth_delay())
-        trainer, optimizers = attributes.trainer, attributes.optimizers
-        cast(TableAdam, optimizers.optimizers["factors"]).momentum = self.model.recipe.momentum
-        optimizers.before_step.append(lambda: self._penalize(trainer.step))
+        self._attach(cast(TableAdam, attributes.optimizers.optimizers["factors"]), attributes.trainer.config)
         before = TrainingCallbackLocation.BEFORE_TRAIN_ITERATION
 
         def prepare(step: int) -> None:
@@ -86,9 +86,20 @@ class TensoRFPipeline(FastPipeline):
 
         return [*super().get_training_callbacks(attributes), TrainingCallback([before], prepare)]
 
+    def _attach(self, optimizer: TableAdam, trainer: TrainerConfig) -> None:
+        field, recipe = self.model.field, self.model.recipe
+        grids = [
+            PenalisedFactors(field.density, self.config.model.l1_weight, recipe.density_tv_weight),
+            PenalisedFactors(field.appearance, 0.0, recipe.appearance_tv_weight),
+        ]
+        is_read = trainer.log_gradients or trainer.optimizers["factors"]["optimizer"].max_norm is not None
+        is_summed = ranks.is_shared() or trainer.gradient_accumulation_steps.get("factors", 1) > 1
+        optimizer.attach(grids, recipe.momentum, keeps_gradient=is_read or is_summed)
+
     def resolved_settings(self) -> dict[str, Any]:
         config = self.config.model
         values = vars(self.model.recipe) | {"view_octaves": config.view_octaves_for(self.model.num_train_data)}
+        values["deferred_shading"] = self.model.field.defers_shading
         return super().resolved_settings() | {f"pipeline.model.{name}": value for name, value in values.items()}
 
     def export_commands(self) -> list[ExportCommand]:
@@ -113,19 +124,15 @@ class TensoRFPipeline(FastPipeline):
             state[name] = state[name].clamp(-6e4, 6e4).half()
         return state | {"field.clearances": self.model.field.distance_grid.new_empty(0)}
 
-    def _penalize(self, step: int) -> None:
-        if step % _STEPS_PER_PENALTY == 0:
-            self.model.add_penalty_gradients(_STEPS_PER_PENALTY)
-
     def get_train_loss_dict(self, step: int) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Tensor]]:
         rays, batch = self.datamanager.next_train(step)
         outputs = self.model(rays)
-        metrics = self.model.get_metrics_dict(outputs, batch)
+        metrics: dict[str, Any] = self.model.get_metrics_dict(outputs, batch)
         sampler = self.datamanager.train_batches().sampler
-        sampler.report(batch["tiles"], outputs["squared_errors"].detach())
+        sampler.report(batch["tiles"], outputs["squared_errors"])
 
-        target = self._samples_per_batch
-        load = max(outputs["num_shaded"], outputs["num_samples"] / _SAMPLES_PER_SHADED, 1) / target
-        sampler.num_rays_per_batch = min(max(round(sampler.num_rays_per_batch / max(load, 0.8)), _LEAST_RAYS), target)
-        metrics["samples_per_ray"] = torch.tensor(outputs["num_samples"] / len(rays))
+        target, marched = self._samples_per_batch, len(outputs["prediction"].weights)
+        load = (_SHADED_PER_RAY * len(rays) + marched / _MARCHED_PER_SHADED) / target
+        sampler.num_rays_per_batch = max(round(sampler.num_rays_per_batch / max(load, 0.8)), _LEAST_RAYS)
+        metrics["samples_per_ray"] = marched / len(rays)
         return outputs, self.model.get_loss_dict(outputs, batch, metrics), metrics

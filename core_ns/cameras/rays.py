@@ -67,9 +67,13 @@ def cast_packed_rays(rows: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
     return _Rays.apply(rows, pixels.contiguous())
 
 
+def _pixel_areas(cameras: CameraTable) -> Tensor:
+    return 1 / cameras.focal_lengths.detach().prod(1, keepdim=True)
+
+
 def ray_bundle(cameras: CameraTable, pixels: Tensor) -> RayBundle:
     """The rays [R] of `cast_rays`, as a model takes them."""
-    areas = (1 / cameras.focal_lengths.detach().prod(1, keepdim=True)).index_select(0, pixels[:, 0])
+    areas = _pixel_areas(cameras).index_select(0, pixels[:, 0])
     return RayBundle(*cast_rays(cameras, pixels), areas, camera_indices=pixels[:, :1], metadata={})
 
 
@@ -80,18 +84,21 @@ class PixelRays:
         self.cameras = cameras.flatten() if cameras.shape else cameras.reshape((1,))
         self.table = to_table(cameras)
         self.is_fused = has_common_models(cameras) and has_kernels(self.table.poses)
+        self._packed = (ray_kernels.pack(self.table), _pixel_areas(self.table)) if self.is_fused else ()
 
     def __call__(self, pixels: Tensor) -> RayBundle:
         """The rays [R] through the centres of `pixels` [R, 3]: camera, row, column."""
         if self.is_fused:
-            return ray_bundle(self.table, pixels)
+            rows, areas = self._packed
+            rays = cast_packed_rays(rows, pixels)
+            return RayBundle(*rays, areas.index_select(0, pixels[:, 0]), camera_indices=pixels[:, :1], metadata={})
         return self.cameras.generate_rays(pixels[:, :1], pixels[:, 1:] + 0.5)
 
 
 class _Rays(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, packed: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        origins, unit_directions = packed.new_empty(len(pixels), 3), packed.new_empty(len(pixels), 3)
+        origins, unit_directions = packed.new_empty(2, len(pixels), 3)
         ray_kernels.pixel_rays(len(pixels), packed, pixels, origins, unit_directions)
         ctx.save_for_backward(packed, pixels)
         return origins, unit_directions

@@ -1,5 +1,6 @@
 """Draws pixels from square tiles that differ in their probability."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -56,6 +57,26 @@ def draw_pixels(tiling: Tiling, cumulative: Tensor, uniforms: Tensor) -> tuple[T
     chosen = (is_open.cumsum(1) <= (uniforms[:, 1] * counts).long().minimum(counts - 1)[:, None]).sum(1, keepdim=True)
     rows, columns, places = (each.gather(1, chosen)[:, 0] for each in (rows, columns, places))
     return torch.stack([images, rows, columns], 1), tiles, places
+
+
+def record_errors(tiles: Tensor, errors: Tensor, sums: Tensor, counts: Tensor) -> None:
+    """Adds the `errors` [R] of pixels in the ascending `tiles` [R] to `sums` and `counts` [T]. NaN and inf add 0."""
+    if has_kernels(errors):
+        _record(len(tiles), len(tiles), tiles, errors.contiguous(), sums, counts)
+    else:
+        sums.index_add_(0, tiles, errors.nan_to_num(0.0, 0.0))
+        counts.index_add_(0, tiles, torch.ones_like(errors))
+
+
+@kernel(grain=256)
+def _record(work: Work, count: int, tiles: Ints, errors: Floats, sums: Floats, counts: Floats) -> None:
+    """A tile's first pixel adds for all of them, so that no two threads write to one place."""
+    tile, pixel = tiles[work.item], work.item
+    if pixel == 0 or tiles[pixel - 1] != tile:
+        while pixel < count and tiles[pixel] == tile:
+            sums[tile] += errors[pixel] if errors[pixel] < math.inf else 0.0
+            counts[tile] += 1.0
+            pixel += 1
 
 
 @inline

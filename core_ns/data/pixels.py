@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from core_ns.data.drawing import Tiling, draw_pixels
+from core_ns.data.drawing import Tiling, draw_pixels, record_errors
+from core_ns.kernels.buffers import starts_from_counts
 
 TILE = 8
 """Errors are kept for squares of this many pixels on a side, or larger ones where there would be too many."""
@@ -23,17 +24,13 @@ _UNSEEN = -1.0
 _WEIGHT_UNIT = 2**26  # weights are summed as integers, since float32 cannot tell a million tiles apart
 
 
-def _starts(counts: Tensor) -> Tensor:
-    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-
-
 class PixelStore:
     """Images of any sizes, end to end in one tensor of bytes."""
 
     def __init__(self, sizes: Tensor, channels: int, read: Callable[[int], np.ndarray]) -> None:
         """`sizes` is [N, 2], height then width, and `read` gives image i as uint8 [height, width, channels]."""
         self.sizes = sizes
-        self._starts = _starts(sizes.prod(1))
+        self._starts = starts_from_counts(sizes.prod(1))
         self.pixels = torch.from_numpy(np.empty((int(self._starts[-1]), channels), np.uint8))
         """[pixels of all images, channels]"""
 
@@ -74,8 +71,10 @@ class ErrorSampler:
         else:
             counts = [_tile_sums(masks.image(index)[..., 0] > 0, side) for index in range(len(sizes))]
         levels = sizes.new_empty(0, dtype=torch.uint8) if masks is None else masks.pixels.view(-1)
-        first_tiles = _starts((-(-sizes // side)).prod(1))
-        self._tiling = Tiling(side, sizes.contiguous(), first_tiles, _starts(sizes.prod(1)), torch.cat(counts), levels)
+        first_tiles = starts_from_counts((-(-sizes // side)).prod(1))
+        self._tiling = Tiling(
+            side, sizes.contiguous(), first_tiles, starts_from_counts(sizes.prod(1)), torch.cat(counts), levels
+        )
         self._errors = torch.full_like(self._tiling.open_counts, _UNSEEN, dtype=torch.float32)
         self._new_errors, self._new_counts = torch.zeros(2, len(self._errors), device=sizes.device)
         self._reports = 0
@@ -94,8 +93,7 @@ class ErrorSampler:
 
     def report(self, tiles: Tensor, squared_errors: Tensor) -> None:
         """Tells the sampler how the pixels that it drew came out."""
-        self._new_errors.index_add_(0, tiles, squared_errors.to(tiles.device).nan_to_num(0.0, 0.0))
-        self._new_counts.index_add_(0, tiles, torch.ones_like(tiles, dtype=torch.float32))
+        record_errors(tiles, squared_errors.to(tiles.device), self._new_errors, self._new_counts)
         self._reports += 1
         if self._reports % max(16, len(self._errors) // _TILES_PER_STEP) == 0:
             trust = torch.where(self._errors == _UNSEEN, self._new_counts.clamp(max=1), 1 - _MEMORY**self._new_counts)

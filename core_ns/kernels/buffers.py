@@ -32,6 +32,11 @@ def aligned_copy(values: Tensor, device: torch.device | None = None) -> Tensor:
     return aligned_zeros(values.shape, device or values.device).copy_(values)
 
 
+def starts_from_counts(counts: Tensor) -> Tensor:
+    """Where each of N runs of these lengths starts, and then where the last one ends [N + 1]."""
+    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+
+
 def scratch(device: torch.device, *shape: int) -> Tensor:
     """Like `torch.empty`, but the memory is used again once the tensor is gone.
 

@@ -108,7 +108,7 @@ def broadcast(value: float) -> Lanes:
 
 @inline
 def where_positive(test: Lanes, then: Lanes, otherwise: Lanes) -> Lanes:
-    """Chooses lane by lane."""
+    """Chooses lane by lane, or between scalars."""
     return then if test > 0.0 else otherwise
 
 

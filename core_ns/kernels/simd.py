@@ -98,7 +98,7 @@ def _add_total(builder: Any, array: Any, index: Any, value: Any) -> None:
 
 
 def _where_positive(builder: Any, test: Any, then: Any, otherwise: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", test, _ZEROS), then, otherwise)
+    return builder.select(builder.fcmp_ordered(">", test, ir.Constant(test.type, None)), then, otherwise)
 
 
 def _any_nonzero(builder: Any, value: Any) -> Any:
@@ -147,6 +147,7 @@ _DEFINITIONS: list[tuple[Any, Any, Callable[..., Any]]] = [
     (language.total, types.float32(_lanes), _total),
     (language.broadcast, _lanes(types.float32), _broadcast),
     (language.where_positive, _lanes(_lanes, _lanes, _lanes), _where_positive),
+    (language.where_positive, types.float32(*[types.float32] * 3), _where_positive),
     (language.any_nonzero, types.boolean(_lanes), _any_nonzero),
     (language.root, _lanes(_lanes), _elementwise("sqrt")),
     (language.round_down, _lanes(_lanes), _elementwise("floor")),

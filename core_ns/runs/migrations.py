@@ -54,6 +54,8 @@ def add_missing_entries(checkpoint: dict[str, Any], run: Path) -> None:
     """Gives a checkpoint of format 1 the entries of format 2 that need no capture."""
     settings = checkpoint["settings"]
     checkpoint |= {"data_from_run": None, "first_plan": settings["max_num_iterations"], "restart_step": 0}
+    for state in checkpoint.get("optimizers", {}).get("factors", {}).get("state", {}).values():
+        state["square"] = state["square"].mean(1)  # it was kept for each value of a texel
     # These were in config.yml alone. The base loader runs no code, and gives every value as text.
     with suppress(OSError, KeyError, yaml.YAMLError):
         model = yaml.load((run / "config.yml").read_bytes(), yaml.BaseLoader)["pipeline"]["model"]

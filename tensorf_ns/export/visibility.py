@@ -57,8 +57,8 @@ class Visibility:
         for chunk in zip(*(each.split(_RAYS_PER_CHUNK) for each in (origins, directions, spans)), strict=True):
             samples = self.field.march(*chunk)
             assert samples.features is not None
-            depths = self.field.rule.optical_depth(samples.features) * (samples.features != BACKDROP_FEATURE)
-            weights, opacity, _ = composite.weigh(depths, samples)
+            samples.features = samples.features.masked_fill(samples.features == BACKDROP_FEATURE, -BACKDROP_FEATURE)
+            weights, opacity, _ = self.field.weigh(samples)
             opacities.append(opacity)
             distances.append(composite.median_distance(weights, opacity, samples))
         return torch.cat(opacities), torch.cat(distances)

@@ -1,5 +1,6 @@
 """A grid of components, factored into vectors and matrices (VM) or into vectors (CP)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,7 +8,8 @@ from torch import Tensor, nn
 
 from core_ns.kernels.buffers import aligned_copy
 from tensorf_ns.ops.grid import Decomposition, GridLayout
-from tensorf_ns.ops.lookup import lookup
+from tensorf_ns.ops.lookup import FactoredGrid, lookup
+from tensorf_ns.ops.scatter import SampleGrads
 from tensorf_ns.ops.space import Triple
 
 _START_DEVIATION = {"vm": 0.1, "cp": 0.2}
@@ -23,6 +25,8 @@ class Factors(nn.Module):
         super().__init__()
         self.layout = GridLayout(decomposition, (2, 2, 2), rank)
         self.table = nn.Parameter(torch.zeros(self.layout.texels, rank))
+        self.defer: Callable[[SampleGrads], None] | None = None
+        """Set by an optimizer that scatters the samples' gradients itself."""
 
     @property
     def values(self) -> nn.Parameter:
@@ -31,8 +35,13 @@ class Factors(nn.Module):
 
     def forward(self, points: Tensor, summed: bool = False, known: Tensor | None = None) -> Tensor:
         """The components [N, C] at `points` [N, 3] of the unit cube, or their sum [N]. See `lookup`."""
-        gradient = self.values.grad if self.training and torch.is_grad_enabled() else None
-        return lookup(self.values, self.layout, points, gradient, summed=summed, known=known)
+        return lookup(self.grid(), points, summed=summed, known=known)
+
+    def grid(self) -> FactoredGrid:
+        """The factors as the ops take them."""
+        if self.training and torch.is_grad_enabled() and self.values.grad is not None:
+            return FactoredGrid(self.values, self.layout, self.values.grad, self.defer)
+        return FactoredGrid(self.values, self.layout)
 
     def layout_of(self, size: tuple[int, ...]) -> GridLayout:
         return GridLayout(self.layout.decomposition, size, self.layout.rank)

@@ -1,4 +1,4 @@
-"""From a sample's appearance components and its ray's direction to a colour."""
+"""From appearance components and a view direction to a colour."""
 
 import itertools
 from typing import cast
@@ -6,7 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from tensorf_ns.ops.network import Layer, network
+from tensorf_ns.ops.network import Layer, encode_directions, network
 
 
 class Head(nn.Module):
@@ -27,23 +27,19 @@ class Head(nn.Module):
 class MlpHead(Head):
     """Two hidden layers on the features, the direction, and the sines and cosines of both."""
 
-    frequencies: Tensor
-
     def __init__(self, components: int, features: int, width: int, feature_octaves: int, view_octaves: int) -> None:
         super().__init__(components, features)
-        self.feature_octaves = feature_octaves
-        self.register_buffer("frequencies", 2.0 ** torch.arange(view_octaves), persistent=False)
+        self.feature_octaves, self.view_octaves = feature_octaves, view_octaves
         inputs = features * (1 + 2 * feature_octaves) + 3 * (1 + 2 * view_octaves)
         layers = [nn.Linear(*shape) for shape in itertools.pairwise((inputs, width, width, 3))]
         nn.init.zeros_(layers[-1].bias)
         self.layers = nn.ModuleList(layers)
 
-    def forward(self, components: Tensor, directions: Tensor, rays: Tensor) -> Tensor:
-        """Colours [N, 3] from `components` [N, C], unit `directions` [R, 3] and each sample's ray [N]."""
-        angles = (self.frequencies[:, None, None] * directions.detach().T).flatten(0, 1)
-        views = torch.cat([directions.detach().T, angles.sin(), angles.cos()]).T
+    def forward(self, components: Tensor, directions: Tensor) -> Tensor:
+        """Colours [N, 3] from `components` [N, C] and unit `directions` [N, 3]."""
+        views = encode_directions(directions, self.view_octaves)
         layers = [self.first_layer, *((layer.weight, layer.bias) for layer in cast(list[nn.Linear], self.layers))]
-        return network(components, layers, self.feature_octaves, views, rays).sigmoid()
+        return network(components, layers, self.feature_octaves, views).sigmoid()
 
 
 class HarmonicsHead(Head):
@@ -52,10 +48,10 @@ class HarmonicsHead(Head):
     def __init__(self, components: int) -> None:
         super().__init__(components, 3 * 9)
 
-    def forward(self, components: Tensor, directions: Tensor, rays: Tensor) -> Tensor:
+    def forward(self, components: Tensor, directions: Tensor) -> Tensor:
         """Colours [N, 3], from the same arguments as `MlpHead.forward`."""
-        coefficients = network(components, [self.first_layer], 0, directions, rays).view(-1, 3, 9)
-        return (coefficients * harmonics(directions.detach()).index_select(0, rays)[:, None]).sum(2).sigmoid()
+        coefficients = network(components, [self.first_layer], 0, directions).view(-1, 3, 9)
+        return (coefficients * harmonics(directions.detach())[:, None]).sum(2).sigmoid()
 
 
 def harmonics(directions: Tensor) -> Tensor:

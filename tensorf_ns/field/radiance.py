@@ -17,6 +17,8 @@ from tensorf_ns.field import occupancy
 from tensorf_ns.field.cut import cut_cells, cut_spans
 from tensorf_ns.field.factors import Factors
 from tensorf_ns.field.heads import Head
+from tensorf_ns.ops import composite
+from tensorf_ns.ops.blend_components import blend_components
 from tensorf_ns.ops.lookup import sum_grads
 from tensorf_ns.ops.march import Samples, StepRule, march
 from tensorf_ns.ops.march_kernels import CELL
@@ -53,6 +55,8 @@ class TensoRFField(Field):
         """Whether thin haze counts as empty. A new field is all haze, and must keep it to get any gradient."""
         self.part: Part | None = None
         """If there is one, all else is empty. A field that trains has none."""
+        self.defers_shading = False
+        """Whether the head sees a ray's blended components once, or those of each sample."""
         self._step = 1.0
         self.register_buffer("clearances", torch.ones(1, 1, 1, dtype=torch.uint8))
 
@@ -112,7 +116,20 @@ class TensoRFField(Field):
         rule = self.rule
         rule = dataclasses.replace(rule, step=length * rule.step, scale=length * rule.scale)
         density = self.density
-        return march(density.values, density.layout, self.distance_grid, self.space, rule, origins, directions, spans)
+        grid = density.values, density.layout, self.distance_grid
+        return dataclasses.replace(march(*grid, self.space, rule, origins, directions, spans), lengths=length)
+
+    def weigh(self, samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
+        """Each sample's weight [S], and each ray's opacity [R] and distortion loss [R]."""
+        return composite.weigh(self.density(samples.points, summed=True, known=samples.features), self.rule, samples)
+
+    def shade(self, points: Tensor, weights: Tensor, choice: composite.Choice, directions: Tensor) -> Tensor:
+        """The colour [R, 3] of the matter along each ray, from the chosen ones of the samples' `points` [S, 3]."""
+        if self.defers_shading:
+            return self.head(blend_components(self.appearance.grid(), points, weights, choice), directions)
+        chosen = choice.indices
+        directions = directions.detach().index_select(0, choice.rays.index_select(0, chosen))
+        return composite.blend(weights, self.head(self.appearance(points.index_select(0, chosen)), directions), choice)
 
     def normals(self, points: Tensor, world_points: Tensor) -> Tensor:
         """Unit vectors [N, 3] in the world along which density falls, at the same points in the cube and the world."""
@@ -189,15 +206,16 @@ class TensoRFField(Field):
     ) -> dict[FieldHeadNames, Tensor]:
         components = self.get_density(ray_samples)[1] if density_embedding is None else density_embedding
         directions = ray_samples.frustums.directions.reshape(-1, 3)
-        rays = torch.arange(len(directions), device=directions.device)
-        return {FieldHeadNames.RGB: self.head(components.flatten(0, -2), directions, rays).view(*ray_samples.shape, 3)}
+        return {FieldHeadNames.RGB: self.head(components.flatten(0, -2), directions).view(*ray_samples.shape, 3)}
 
     def get_extra_state(self) -> dict[str, Any]:
         state = {"space": dataclasses.asdict(self.space), "is_pruned": self.is_pruned, "step": self._step}
+        state |= {"defers_shading": self.defers_shading}
         return state if self.part is None else state | {"part": self.part.to_state()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.space, self.is_pruned, self._step = Space(**state["space"]), state["is_pruned"], state["step"]
+        self.defers_shading = state.get("defers_shading", False)
         self.part = Part.from_state(state["part"]) if "part" in state else None
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:

@@ -1,14 +1,17 @@
-"""Fused bodies of compositing. Each work item is one ray."""
+"""Fused bodies of compositing. A work item is one ray, unless it says otherwise."""
 
 import math
 
-from core_ns.kernels.language import Floats, Ints, Work, inline, round_down
+from core_ns.kernels.language import WIDTH, Floats, Ints, Work, broadcast, inline, load, round_down, store
 from core_ns.kernels.launch import kernel
-from tensorf_ns.ops.lookup_kernels import read_vector
+from tensorf_ns.ops.activation import decay, softplus
+from tensorf_ns.ops.lookup_kernels import LEAST_SHARE
 from tensorf_ns.ops.march_kernels import OPAQUE_DEPTH
+from tensorf_ns.ops.sites import read_vector
 
 CLOSING_DEPTH = OPAQUE_DEPTH - 1e-3  # a little less, so that rounding never leaves open a ray that the march ended
-LEAST_SHARE = 1e-12
+_CLOSING_TRANSMITTANCE = math.exp(-CLOSING_DEPTH)
+GROUP = 16
 
 
 @inline
@@ -19,21 +22,34 @@ def _gap(points: Floats, sample: int, first: int) -> float:
     return math.sqrt(x * x + y * y + z * z)
 
 
-@kernel(grain=128)
-def weigh(
+@kernel(lanes=True, grain=256)
+def activate(
     work: Work,
-    starts: Ints,
-    optical_depths: Floats,
-    points: Floats,
-    weights: Floats,
-    opacities: Floats,
-    distortions: Floats,
+    count: int,
+    features: Floats,
+    shift: float,
+    scale: float,
+    has_lengths: bool,
+    lengths: Floats,
+    passing_shares: Floats,
+    depth_derivatives: Floats,
 ) -> None:
+    """For `GROUP` samples: the share of light that passes each, and the derivative of its optical depth."""
+    for at in range(work.item * GROUP + work.lane, min((work.item + 1) * GROUP, count), WIDTH):
+        own_scale = scale * load(lengths, at, count - at) if has_lengths else broadcast(scale)
+        value, derivative = softplus(load(features, at, count - at) + shift)
+        store(passing_shares, at, count - at, decay(own_scale * value))
+        store(depth_derivatives, at, count - at, own_scale * derivative)
+
+
+@kernel(grain=128)
+def weigh(work: Work, starts: Ints, points: Floats, weights: Floats, opacities: Floats, distortions: Floats) -> None:
+    """`weights` come in as the passing shares."""
     first = starts[work.item]
-    depth, transmittance, leverage, distortion = 0.0, 1.0, 0.0, 0.0
+    transmittance, leverage, distortion = 1.0, 0.0, 0.0
     for sample in range(first, starts[work.item + 1]):
-        depth += optical_depths[sample]
-        passing = 0.0 if depth >= CLOSING_DEPTH else math.exp(-depth)
+        passing = transmittance * weights[sample]
+        passing = 0.0 if passing <= _CLOSING_TRANSMITTANCE else passing
         weights[sample] = transmittance - passing
         leverage += (1.0 - transmittance) * _gap(points, sample, first)
         distortion += 2.0 * (transmittance - passing) * leverage
@@ -47,11 +63,12 @@ def weigh_backward(
     starts: Ints,
     points: Floats,
     weights: Floats,
+    depth_derivatives: Floats,
     opacities: Floats,
     weight_grads: Floats,
     opacity_grads: Floats,
     distortion_grads: Floats,
-    depth_grads: Floats,
+    feature_grads: Floats,
 ) -> None:
     first, end, opacity = starts[work.item], starts[work.item + 1], opacities[work.item]
     # Walking backwards: `behind` is the weight past this sample, and `later` the gradient that all of it carries.
@@ -63,7 +80,7 @@ def weigh_backward(
         before += weights[sample]
     for sample in range(end - 1, first - 1, -1):
         grad = weight_grads[sample] + opacity_grads[work.item] + 2.0 * distortion_grads[work.item] * leverage
-        depth_grads[sample] = grad * (1.0 - opacity + behind) - later
+        feature_grads[sample] = depth_derivatives[sample] * (grad * (1.0 - opacity + behind) - later)
         later += grad * weights[sample]
         behind += weights[sample]
         leverage += (2.0 * behind - opacity) * _gap(points, sample, first)

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from core_ns.kernels.language import Floats, Ints, Work, inline
 from core_ns.kernels.launch import has_kernels, kernel
-from tensorf_ns.ops.lookup_kernels import Vector, read_vector
 from tensorf_ns.ops.march import Samples
 from tensorf_ns.ops.march_kernels import Ray, canonical_ray, warp
+from tensorf_ns.ops.sites import Vector, read_vector
 from tensorf_ns.ops.space import Space
 
 

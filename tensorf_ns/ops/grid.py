@@ -10,6 +10,9 @@ from torch import Tensor
 
 Decomposition = Literal["vm", "cp"]
 
+USUAL_DENSITY_RANK, USUAL_APPEARANCE_RANK = 16, 48
+"""The kernels hold a faster copy of their code for VM grids of these ranks."""
+
 # Positions in `GridLayout.on(device)`, which starts with the three sizes.
 RANK, TERMS, STARTS = 3, 4, 5
 

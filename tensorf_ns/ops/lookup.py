@@ -1,45 +1,57 @@
 """Reads a factored grid at points of the unit cube."""
 
-import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from core_ns.kernels.buffers import scratch
-from core_ns.kernels.launch import count_parts, has_kernels
+from core_ns.kernels.launch import has_kernels
 from tensorf_ns.ops import lookup_kernels as kernels
 from tensorf_ns.ops.grid import GridLayout
+from tensorf_ns.ops.scatter import SampleGrads, scatter
 
 
-def lookup(
-    factors: Tensor,
-    layout: GridLayout,
-    points: Tensor,
-    gradient: Tensor | None = None,
-    *,
-    summed: bool = False,
-    known: Tensor | None = None,
-) -> Tensor:
+@dataclass(frozen=True)
+class FactoredGrid:
+    """What a lookup reads, and where its backward pass leaves the factors' gradient."""
+
+    factors: Tensor
+    """[texels, rank]"""
+    layout: GridLayout
+    gradient: Tensor | None = None
+    """[texels, rank], which it adds to, or None where the factors are not being trained."""
+    defer: Callable[[SampleGrads], None] | None = None
+    """If given, the kernels hand the samples' gradients to this, to be scattered later."""
+
+    def leaf(self) -> Tensor:
+        """The factors as an op's input. Autograd adds a definition's gradient to `gradient` in place."""
+        factors = self.factors.detach().requires_grad_(self.gradient is not None)
+        factors.grad = self.gradient
+        return factors
+
+    def take(self, grads: SampleGrads) -> None:
+        if self.defer is not None:
+            self.defer(grads)
+        elif self.gradient is not None:
+            scatter(self.factors, self.layout, grads, self.gradient)
+
+
+def lookup(grid: FactoredGrid, points: Tensor, *, summed: bool = False, known: Tensor | None = None) -> Tensor:
     """The grid's components at each point, or their sum. Points outside the cube read its nearest face.
 
-    Autograd reaches `points` as usual. The factors' gradient is added to `gradient` during the backward pass.
-
     Args:
-        factors: [texels, rank].
-        points: [N, 3].
-        gradient: [texels, rank], or None where the factors are not being trained.
+        points: [N, 3], which autograd reaches as usual.
         known: The result, if the march has read it already, so that only the backward pass is left.
 
     Returns:
         [N] if `summed`, else [N, components].
     """
-    factors = factors.detach().requires_grad_(gradient is not None)
-    if has_kernels(factors):
-        return _Lookup.apply(factors, points.contiguous(), layout, gradient, summed, known)
-    if gradient is not None:
-        factors.grad = gradient  # autograd accumulates in place
-    components = lookup_definition(factors, layout, points)
+    if has_kernels(points):
+        return _Lookup.apply(grid.leaf(), points.contiguous(), grid, summed, known)
+    components = lookup_definition(grid.leaf(), grid.layout, points)
     result = components.sum(1) if summed else components
     return result if known is None else known + (result - result.detach())
 
@@ -71,60 +83,36 @@ def sum_grads(factors: Tensor, layout: GridLayout, points: Tensor) -> Tensor:
 
 
 def _grads(factors: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor, summed: bool) -> Tensor:
-    count, grads = len(points), torch.zeros_like(points)
+    count, grads = len(points), torch.empty_like(points)
     kernels.gather_grads(count, factors, layout.on(factors.device), points, count, upstream, summed, grads)
     return grads
-
-
-@functools.lru_cache(maxsize=4)
-def _band_owners(rows: int, parts: int, device: torch.device) -> Tensor:
-    return torch.arange(rows // kernels.ROWS_PER_BAND + 1, device=device) % parts
-
-
-def _scatter(
-    factors: Tensor, layout: GridLayout, points: Tensor, upstream: Tensor, summed: bool, gradient: Tensor
-) -> None:
-    count, parts, described = len(points), count_parts(factors.device), layout.on(factors.device)
-    lines = gradient[: layout.starts[3]]
-    own_lines = lines if parts == 1 else lines.new_zeros(parts, *lines.shape)
-    if layout.decomposition == "vm":
-        owners = _band_owners(max(layout.size), parts, factors.device)
-        kernels.scatter_planes(count, factors, described, points, count, upstream, summed, owners, gradient, own_lines)
-    else:
-        kernels.scatter_lines(count, factors, described, points, upstream, summed, own_lines)
-    if parts > 1:
-        lines += own_lines.sum(0)
 
 
 class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        factors: Tensor,
-        points: Tensor,
-        layout: GridLayout,
-        gradient: Tensor | None,
-        summed: bool,
-        known: Tensor | None,
+        ctx: Any, factors: Tensor, points: Tensor, grid: FactoredGrid, summed: bool, known: Tensor | None
     ) -> Tensor:
-        ctx.save_for_backward(factors, points)
-        ctx.layout, ctx.gradient, ctx.summed = layout, gradient, summed
+        ctx.save_for_backward(points)
+        ctx.grid, ctx.summed = grid, summed
         if known is not None:
             return known.view_as(known)
-        count, described = len(points), layout.on(factors.device)
+        count, described = len(points), grid.layout.on(factors.device)
         if summed:
             result = factors.new_empty(count)
             kernels.gather_sums(count, factors, described, points, result)
         else:
-            result = scratch(factors.device, count, layout.components)
+            result = scratch(factors.device, count, grid.layout.components)
             kernels.gather(count, factors, described, points, count, result)
         return result
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        factors, points = ctx.saved_tensors
-        upstream = upstream.contiguous()
-        if ctx.gradient is not None:
-            _scatter(factors, ctx.layout, points, upstream, ctx.summed, ctx.gradient)
-        grads = _grads(factors, ctx.layout, points, upstream, ctx.summed) if ctx.needs_input_grad[1] else None
-        return None, grads, None, None, None, None
+        (points,), grid, upstream = ctx.saved_tensors, ctx.grid, upstream.contiguous()
+        grads = _grads(grid.factors, grid.layout, points, upstream, ctx.summed) if ctx.needs_input_grad[1] else None
+        if ctx.summed:
+            grid.take(SampleGrads(points, upstream))
+        else:
+            rows = torch.arange(len(points), device=points.device)
+            grid.take(SampleGrads(points, points.new_ones(len(points)), upstream, rows))
+        return None, grads, None, None, None

@@ -1,257 +1,219 @@
 """Fused bodies of the factor lookup."""
 
-from typing import NamedTuple
-
 from core_ns.kernels.language import (
+    THREADS,
     WIDTH,
     Floats,
     Ints,
     Lanes,
     Work,
-    add,
-    add_total,
     broadcast,
     f32,
     inline,
     load,
-    prefetch,
     store,
     total,
 )
 from core_ns.kernels.launch import kernel
-from tensorf_ns.ops.grid import RANK, STARTS, TERMS
+from tensorf_ns.ops.grid import USUAL_APPEARANCE_RANK
+from tensorf_ns.ops.sites import (
+    Grid,
+    Site,
+    Vector,
+    is_vm_of_rank,
+    locate,
+    prefetch_planes,
+    read_grid,
+    read_term,
+    read_vector,
+    sites_of,
+    sum_at,
+    vm_of_rank,
+)
 
-Vector = tuple[float, float, float]
-
-_LOOK_AHEAD = 6
-_CACHE_LINE = 16
-ROWS_PER_BAND = 16
-
-
-class Voxel(NamedTuple):
-    """The lower corner of the voxel that holds a point, and how far into it the point lies."""
-
-    corner: tuple[int, int, int]
-    fraction: Vector
-
-
-class Site(NamedTuple):
-    """Where one term reads the factors. Its line runs along w, its plane's columns along u and its rows along v."""
-
-    is_plane: bool
-    rank: int
-    line: int
-    first: int
-    """The plane's lower row, or for CP the u line."""
-    second: int
-    """The plane's upper row, or for CP the v line."""
-    row: int
-    w: float
-    u: float
-    v: float
+_LOOK_AHEAD = 4
+LEAST_SHARE = 1e-12
 
 
-@inline
-def _split(coordinate: float, size: int) -> tuple[int, float]:
-    # Written so that NaN fails both comparisons and ends as 0.
-    position = (coordinate if coordinate < 1.0 else 1.0) * f32(size - 1) if coordinate > 0.0 else 0.0
-    corner = min(int(position), size - 2)
-    return corner, position - f32(corner)
-
-
-@inline
-def locate(layout: Ints, point: Vector) -> Voxel:
-    """The voxel of a point, clamped to the unit cube."""
-    i, x = _split(point[0], layout[0])
-    j, y = _split(point[1], layout[1])
-    k, z = _split(point[2], layout[2])
-    return Voxel((i, j, k), (x, y, z))
-
-
-@inline
-def read_vector(array: Floats, index: int) -> Vector:
-    return array[3 * index], array[3 * index + 1], array[3 * index + 2]
-
-
-@inline
-def _site(layout: Ints, voxel: Voxel, term: int) -> Site:
-    (i, j, k), (x, y, z) = voxel
-    if term == 0:
-        u_axis, v_axis, along, column, row, w, u, v = 1, 2, i, j, k, x, y, z
-    elif term == 1:
-        u_axis, v_axis, along, column, row, w, u, v = 2, 0, j, k, i, y, z, x
-    else:
-        u_axis, v_axis, along, column, row, w, u, v = 0, 1, k, i, j, z, x, y
-    rank, is_plane = layout[RANK], layout[TERMS] == 3
-    if is_plane:
-        first = layout[STARTS + 3 + term] + row * layout[u_axis] + column
-        second = first + layout[u_axis]
-    else:
-        first, second = layout[STARTS + u_axis] + column, layout[STARTS + v_axis] + row
-    return Site(is_plane, rank, (layout[STARTS + term] + along) * rank, first * rank, second * rank, row, w, u, v)
-
-
-@inline
-def _interpolate(factors: Floats, start: int, rank: int, channel: int, fraction: float) -> tuple[Lanes, Lanes]:
-    """The value between two neighbouring texels, and its gradient."""
-    lower = load(factors, start + channel, rank - channel)
-    grad = load(factors, start + rank + channel, rank - channel) - lower
-    return lower + grad * fraction, grad
-
-
-@inline
-def _read(factors: Floats, site: Site, channel: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """A term's components, and their gradients along w, u and v."""
-    line, line_grad = _interpolate(factors, site.line, site.rank, channel, site.w)
-    first, first_grad = _interpolate(factors, site.first, site.rank, channel, site.u)
-    second, second_grad = _interpolate(factors, site.second, site.rank, channel, site.u if site.is_plane else site.v)
-    if site.is_plane:
-        along_u, along_v = first_grad + (second_grad - first_grad) * site.v, second - first
-        plane = first + along_v * site.v
-    else:
-        plane, along_u, along_v = first * second, first_grad * second, first * second_grad
-    return line * plane, line_grad * plane, line * along_u, line * along_v
-
-
-@inline
-def _prefetch_pair(factors: Floats, start: int, rank: int) -> None:
-    for offset in range(0, 2 * rank, _CACHE_LINE):
-        prefetch(factors, start + offset)
-
-
-@inline
-def prefetch_planes(factors: Floats, layout: Ints, point: Vector) -> None:
-    """Starts to fetch the texels around a point. Lines are small enough to stay in the cache."""
-    if layout[TERMS] == 3:
-        voxel = locate(layout, point)
-        for term in range(3):
-            site = _site(layout, voxel, term)
-            _prefetch_pair(factors, site.first, site.rank)
-            _prefetch_pair(factors, site.second, site.rank)
-
-
-@inline
-def sum_at(factors: Floats, layout: Ints, point: Vector, lane: int) -> float:
-    """The sum of all components at a point."""
-    voxel, result = locate(layout, point), broadcast(0.0)
-    for term in range(3):
-        if term < layout[TERMS]:
-            site = _site(layout, voxel, term)
-            for channel in range(lane, site.rank, WIDTH):
-                result += _read(factors, site, channel)[0]
-    return total(result)
-
-
-@kernel(lanes=True)
+@kernel(lanes=True, grain=256)
 def gather_sums(work: Work, factors: Floats, layout: Ints, points: Floats, sums: Floats) -> None:
-    sums[work.item] = sum_at(factors, layout, read_vector(points, work.item), work.lane)
+    grid = read_grid(layout)
+    sums[work.item] = sum_at(factors, grid, locate(grid, read_vector(points, work.item)), work.lane)
+
+
+@inline
+def _add_term(factors: Floats, site: Site, lane: int, share: float, components: Floats, start: int) -> None:
+    for channel in range(lane, site.rank, WIDTH):
+        at, count = start + channel, site.rank - channel
+        store(components, at, count, load(components, at, count) + share * read_term(factors, site, channel)[0])
+
+
+@inline
+def _add_components(
+    factors: Floats, grid: Grid, point: Vector, lane: int, share: float, components: Floats, start: int
+) -> None:
+    sites = sites_of(grid, locate(grid, point))
+    _add_term(factors, sites[0], lane, share, components, start)
+    if grid.has_planes:
+        _add_term(factors, sites[1], lane, share, components, start + grid.rank)
+        _add_term(factors, sites[2], lane, share, components, start + 2 * grid.rank)
+
+
+@inline
+def _clear_row(grid: Grid, lane: int, components: Floats, row: int) -> int:
+    """Gives the row's start. On CUDA, each thread clears the channels that it will add to."""
+    terms = 3 if grid.has_planes else 1
+    for term in range(terms):
+        for channel in range(lane, grid.rank, WIDTH):
+            store(components, (row * terms + term) * grid.rank + channel, grid.rank - channel, broadcast(0.0))
+    return row * terms * grid.rank
 
 
 @kernel(lanes=True, grain=256)
 def gather(work: Work, factors: Floats, layout: Ints, points: Floats, count: int, components: Floats) -> None:
-    voxel = locate(layout, read_vector(points, work.item))
-    prefetch_planes(factors, layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
-    for term in range(3):
-        if term < layout[TERMS]:
-            site = _site(layout, voxel, term)
-            start = (work.item * layout[TERMS] + term) * site.rank
-            for channel in range(work.lane, site.rank, WIDTH):
-                store(components, start + channel, site.rank - channel, _read(factors, site, channel)[0])
+    grid = read_grid(layout)
+    prefetch_planes(factors, grid, locate(grid, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1))))
+    start = _clear_row(grid, work.lane, components, work.item)
+    _add_components(factors, grid, read_vector(points, work.item), work.lane, 1.0, components, start)
 
 
 @inline
-def _incoming(upstream: Floats, summed: bool, item: int, start: int, channel: int, rank: int) -> Lanes:
-    return broadcast(upstream[item]) if summed else load(upstream, start + channel, rank - channel)
+def _term_grads(
+    factors: Floats, site: Site, lane: int, upstream: Floats, start: int
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """`read_term`, summed over the channels with the weights from `start` on, or with none if that is negative."""
+    value = along_w = along_u = along_v = broadcast(0.0)
+    for channel in range(lane, site.rank, WIDTH):
+        incoming = broadcast(1.0) if start < 0 else load(upstream, start + channel, site.rank - channel)
+        read = read_term(factors, site, channel)
+        value, along_w = value + incoming * read[0], along_w + incoming * read[1]
+        along_u, along_v = along_u + incoming * read[2], along_v + incoming * read[3]
+    return value, along_w, along_u, along_v
+
+
+@inline
+def _dot_and_grad(
+    factors: Floats, grid: Grid, point: Vector, lane: int, upstream: Floats, row: int
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The components' product with a row of `upstream`, or their sum for row -1, and its gradient in voxels."""
+    sites, start = sites_of(grid, locate(grid, point)), row * (3 if grid.has_planes else 1) * grid.rank
+    value, x, y, z = _term_grads(factors, sites[0], lane, upstream, start)
+    if grid.has_planes:
+        a = _term_grads(factors, sites[1], lane, upstream, start + grid.rank)
+        b = _term_grads(factors, sites[2], lane, upstream, start + 2 * grid.rank)
+        value, x, y, z = value + a[0] + b[0], x + a[3] + b[2], y + a[1] + b[3], z + a[2] + b[1]
+    return value, x, y, z
+
+
+@inline
+def _write_grad(grads: Floats, index: int, grid: Grid, scale: float, found: tuple[Lanes, Lanes, Lanes, Lanes]) -> None:
+    grads[3 * index] = scale * f32(grid.size[0] - 1) * total(found[1])
+    grads[3 * index + 1] = scale * f32(grid.size[1] - 1) * total(found[2])
+    grads[3 * index + 2] = scale * f32(grid.size[2] - 1) * total(found[3])
 
 
 @kernel(lanes=True, grain=256)
 def gather_grads(
     work: Work, factors: Floats, layout: Ints, points: Floats, count: int, upstream: Floats, summed: bool, grads: Floats
 ) -> None:
-    voxel = locate(layout, read_vector(points, work.item))
-    prefetch_planes(factors, layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
-    along_w = along_u = along_v = broadcast(0.0)
-    for term in range(3):
-        if term < layout[TERMS]:
-            site = _site(layout, voxel, term)
-            start = (work.item * layout[TERMS] + term) * site.rank
-            for channel in range(work.lane, site.rank, WIDTH):
-                incoming = _incoming(upstream, summed, work.item, start, channel, site.rank)
-                _, w_grad, u_grad, v_grad = _read(factors, site, channel)
-                along_w += incoming * w_grad
-                along_u += incoming * u_grad
-                along_v += incoming * v_grad
-        along_w, along_u, along_v = along_u, along_v, along_w  # the next term's axes, and in the end x, y and z
-    add_total(grads, 3 * work.item, along_w * f32(layout[0] - 1))
-    add_total(grads, 3 * work.item + 1, along_u * f32(layout[1] - 1))
-    add_total(grads, 3 * work.item + 2, along_v * f32(layout[2] - 1))
+    grid = read_grid(layout)
+    prefetch_planes(factors, grid, locate(grid, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1))))
+    row, scale = (-1, upstream[work.item]) if summed else (work.item, 1.0)
+    found = _dot_and_grad(factors, grid, read_vector(points, work.item), work.lane, upstream, row)
+    _write_grad(grads, work.item, grid, scale, found)
 
 
 @inline
-def _deposit(gradient: Floats, start: int, rank: int, channel: int, fraction: float, value: Lanes) -> None:
-    upper = value * fraction
-    add(gradient, start + channel, rank - channel, value - upper)
-    add(gradient, start + rank + channel, rank - channel, upper)
+def _total_share(weights: Floats, importance_weights: Floats, chosen: Ints, first: int, end: int) -> float:
+    summed = LEAST_SHARE
+    for slot in range(first, end):
+        summed += weights[chosen[slot]] * importance_weights[chosen[slot]]
+    return summed
 
 
 @inline
-def _owns(work: Work, owners: Ints, row: int) -> bool:
-    return owners[row // ROWS_PER_BAND] == work.part
+def _blend_ray(
+    work: Work,
+    factors: Floats,
+    grid: Grid,
+    points: Floats,
+    weights: Floats,
+    importance_weights: Floats,
+    starts: Ints,
+    chosen: Ints,
+    last: int,
+    components: Floats,
+) -> None:
+    first, end = starts[work.item], starts[work.item + 1]
+    start, gain = (
+        _clear_row(grid, work.lane, components, work.item),
+        1.0 / _total_share(weights, importance_weights, chosen, first, end),
+    )
+    for slot in range(first, end):
+        prefetch_planes(factors, grid, locate(grid, read_vector(points, chosen[min(slot + _LOOK_AHEAD, last)])))
+        share = gain * weights[chosen[slot]] * importance_weights[chosen[slot]]
+        _add_components(factors, grid, read_vector(points, chosen[slot]), work.lane, share, components, start)
 
 
-@kernel(lanes=True, grain=0)
-def scatter_planes(
+@kernel(lanes=True, grain=64)
+def blend(
     work: Work,
     factors: Floats,
     layout: Ints,
     points: Floats,
-    count: int,
+    weights: Floats,
+    importance_weights: Floats,
+    starts: Ints,
+    chosen: Ints,
+    rays: int,
+    components: Floats,
+) -> None:
+    grid, last = read_grid(layout), starts[rays] - 1
+    if is_vm_of_rank(grid, USUAL_APPEARANCE_RANK):
+        grid = vm_of_rank(grid, USUAL_APPEARANCE_RANK)
+        _blend_ray(work, factors, grid, points, weights, importance_weights, starts, chosen, last, components)
+    else:
+        _blend_ray(work, factors, grid, points, weights, importance_weights, starts, chosen, last, components)
+
+
+@kernel(lanes=True, grain=64)
+def blend_backward(
+    work: Work,
+    factors: Floats,
+    layout: Ints,
+    points: Floats,
+    weights: Floats,
+    importance_weights: Floats,
+    starts: Ints,
+    chosen: Ints,
+    rays: int,
     upstream: Floats,
-    summed: bool,
-    owners: Ints,
-    gradient: Floats,
-    line_gradients: Floats,
+    moves_points: bool,
+    shares: Floats,
+    weight_grads: Floats,
+    point_grads: Floats,
 ) -> None:
-    """Each part adds to the plane rows that it owns, and those rows' share of the line to its own copy of it."""
-    voxel = locate(layout, read_vector(points, work.item))
-    coming = locate(layout, read_vector(points, min(work.item + _LOOK_AHEAD, count - 1)))
-    own_lines = work.part * layout[STARTS + 3] * layout[RANK]
-    for term in range(3):
-        site, soon = _site(layout, voxel, term), _site(layout, coming, term)
-        rank = site.rank
-        if _owns(work, owners, soon.row):
-            _prefetch_pair(factors, soon.first, rank)
-            _prefetch_pair(factors, soon.second, rank)
-            _prefetch_pair(gradient, soon.first, rank)
-            _prefetch_pair(gradient, soon.second, rank)
-        owns_first, owns_second = _owns(work, owners, site.row), _owns(work, owners, site.row + 1)
-        if owns_first or owns_second:
-            for channel in range(work.lane, rank, WIDTH):
-                incoming = _incoming(upstream, summed, work.item, (work.item * 3 + term) * rank, channel, rank)
-                to_plane = incoming * _interpolate(factors, site.line, rank, channel, site.w)[0]
-                plane = broadcast(0.0)
-                if owns_first:
-                    plane += _interpolate(factors, site.first, rank, channel, site.u)[0] * (1.0 - site.v)
-                    _deposit(gradient, site.first, rank, channel, site.u, to_plane * (1.0 - site.v))
-                if owns_second:
-                    plane += _interpolate(factors, site.second, rank, channel, site.u)[0] * site.v
-                    _deposit(gradient, site.second, rank, channel, site.u, to_plane * site.v)
-                _deposit(line_gradients, own_lines + site.line, rank, channel, site.w, incoming * plane)
-
-
-@kernel(lanes=True, grain=256)
-def scatter_lines(
-    work: Work, factors: Floats, layout: Ints, points: Floats, upstream: Floats, summed: bool, line_gradients: Floats
-) -> None:
-    """CP's scatter: each part adds to its own copy of the lines."""
-    site = _site(layout, locate(layout, read_vector(points, work.item)), 0)
-    rank = site.rank
-    own_lines = work.part * layout[STARTS + 3] * rank
-    for channel in range(work.lane, rank, WIDTH):
-        incoming = _incoming(upstream, summed, work.item, work.item * rank, channel, rank)
-        line = _interpolate(factors, site.line, rank, channel, site.w)[0]
-        first = _interpolate(factors, site.first, rank, channel, site.u)[0]
-        second = _interpolate(factors, site.second, rank, channel, site.v)[0]
-        _deposit(line_gradients, own_lines + site.line, rank, channel, site.w, incoming * first * second)
-        _deposit(line_gradients, own_lines + site.first, rank, channel, site.u, incoming * line * second)
-        _deposit(line_gradients, own_lines + site.second, rank, channel, site.v, incoming * line * first)
+    """Writes only for the chosen samples. Threads that share the ray keep its samples' gradients in turns."""
+    grid, first, end, last = read_grid(layout), starts[work.item], starts[work.item + 1], starts[rays] - 1
+    gain, mean = 1.0 / _total_share(weights, importance_weights, chosen, first, end), 0.0
+    for slot in range(first, end):
+        sample, coming = chosen[slot], read_vector(points, chosen[min(slot + _LOOK_AHEAD, last)])
+        share, point = gain * weights[sample] * importance_weights[sample], read_vector(points, sample)
+        if moves_points:
+            prefetch_planes(factors, grid, locate(grid, coming))
+            found = _dot_and_grad(factors, grid, point, work.lane, upstream, work.item)
+            _write_grad(point_grads, sample, grid, share, found)
+            dot = total(found[0])
+        elif is_vm_of_rank(grid, USUAL_APPEARANCE_RANK):
+            usual = vm_of_rank(grid, USUAL_APPEARANCE_RANK)
+            prefetch_planes(factors, usual, locate(usual, coming))
+            dot = total(_dot_and_grad(factors, usual, point, work.lane, upstream, max(work.item, 0))[0])
+        else:
+            prefetch_planes(factors, grid, locate(grid, coming))
+            dot = total(_dot_and_grad(factors, grid, point, work.lane, upstream, max(work.item, 0))[0])
+        mean += share * dot
+        if (slot - first) % THREADS == work.lane:
+            shares[sample], weight_grads[sample] = share, dot
+    for slot in range(first + work.lane, end, THREADS):
+        sample = chosen[slot]
+        weight_grads[sample] = gain * importance_weights[sample] * (weight_grads[sample] - mean)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from core_ns.kernels.buffers import scratch
+from core_ns.kernels.buffers import scratch, starts_from_counts
 from core_ns.kernels.launch import has_kernels
 from tensorf_ns.ops import march_kernels as kernels
 from tensorf_ns.ops.grid import GridLayout
@@ -48,11 +48,8 @@ class Samples:
     """[S, 3], in the unit cube."""
     features: Tensor | None = None
     """[S], the density features, if the sampler has read them."""
-
-
-def starts_from_counts(counts: Tensor) -> Tensor:
-    """[R] to [R + 1]."""
-    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+    lengths: Tensor | float = 1.0
+    """[S], or one for all: each sample's length in the field's steps."""
 
 
 @torch.no_grad()
@@ -80,12 +77,11 @@ def march(
     scene = factors, layout.on(device), distance_grid, space.on(device), _as_tensor(rule, device)
     rays = origins.contiguous(), directions.contiguous(), spans.contiguous()
     slots = scratch(device, 2, count, kernels.SLOTS)
-    counts = torch.empty(count, dtype=torch.int64, device=device)
-    kernels.trace(count, *scene, *rays, *slots, counts)
-    starts = starts_from_counts(counts)
-    total = int(starts[-1])
-    distances, features, points = factors.new_empty(total), factors.new_empty(total), factors.new_empty(total, 3)
-    owners = counts.new_empty(total)
+    starts = torch.zeros(count + 1, dtype=torch.int64, device=device)
+    kernels.trace(count, *scene, *rays, *slots, starts[1:])
+    total = int(starts.cumsum_(0)[-1])
+    distances, features, points = factors.new_empty(5 * total).split([total, total, 3 * total])
+    points, owners = points.view(total, 3), starts.new_empty(total)
     kernels.pack(count if total else 0, *scene, *rays, *slots, starts, distances, features, points, owners)
     return Samples(starts, owners, distances, points, features)
 

@@ -5,8 +5,20 @@ from typing import NamedTuple
 
 from core_ns.kernels.language import THREADS, Bytes, Floats, Ints, Work, f32, inline, round_down
 from core_ns.kernels.launch import kernel
-from tensorf_ns.ops.lookup_kernels import Vector, read_vector, sum_at
-from tensorf_ns.ops.space import BACKDROP, CONTRACT, FAR, KIND, LOWER, NDC, SHELL, UPPER
+from tensorf_ns.ops.activation import softplus
+from tensorf_ns.ops.grid import USUAL_DENSITY_RANK
+from tensorf_ns.ops.sites import (
+    Grid,
+    Vector,
+    Voxel,
+    is_vm_of_rank,
+    prefetch_planes,
+    read_grid,
+    read_vector,
+    sum_at,
+    vm_of_rank,
+)
+from tensorf_ns.ops.space import BACKDROP, CONTRACT, FAR, INVERSE_SIDES, KIND, LOWER, NDC, SHELL, UPPER
 
 SLOTS = 96
 """Samples of a ray that the first pass keeps. A ray with more is marched again once its place is known."""
@@ -21,6 +33,9 @@ BACKDROP_FEATURE = 1e6
 """The density feature of a sample on the backdrop: opaque under any rule."""
 
 _ENDLESS = 1e30
+_LOOK_AHEAD, _FETCH_STEPS = 3.0, 2.0
+_JUST_BELOW_ONE = 1 - 2**-22
+_NEIGHBOURS_COSINE = 0.9999
 # Where the path bends, a jump along its tangent stops short.
 _BEND_MARGIN = 0.7
 _LONGEST_BENT_JUMP = 16.0
@@ -89,16 +104,23 @@ def warp(space: Floats, ray: Ray, distance: float) -> tuple[Vector, Vector, floa
             growth = (grad if largest > 0.0 else -grad) * inverse
             factor = (1.0 + shell - shell * inverse) * inverse
             factor_grad = (2.0 * shell * inverse - 1.0 - shell) * inverse * growth
-    sx = 1.0 / (space[UPPER] - space[LOWER])
-    sy = 1.0 / (space[UPPER + 1] - space[LOWER + 1])
-    sz = 1.0 / (space[UPPER + 2] - space[LOWER + 2])
+    sx, sy, sz = space[INVERSE_SIDES], space[INVERSE_SIDES + 1], space[INVERSE_SIDES + 2]
     point = (x * factor - space[LOWER]) * sx, (y * factor - space[LOWER + 1]) * sy, (z * factor - space[LOWER + 2]) * sz
     vx, vy, vz = dx * factor + x * factor_grad, dy * factor + y * factor_grad, dz * factor + z * factor_grad
     return point, (vx * sx, vy * sy, vz * sz), growth
 
 
+class Slots(NamedTuple):
+    """Where a ray's samples go."""
+
+    distances: Floats
+    features: Floats
+    first: int
+    room: int
+
+
 class Run(NamedTuple):
-    """The tangent of a ray's path through the grid, measured in cells and in steps."""
+    """The tangent of a ray's path through the grid, measured in voxels and in steps."""
 
     distance: float
     stride: float
@@ -109,11 +131,11 @@ class Run(NamedTuple):
 
 
 @inline
-def _run_from(space: Floats, layout: Ints, rule: Floats, ray: Ray, distance: float) -> Run:
+def _run_from(space: Floats, grid: Grid, rule: Floats, ray: Ray, distance: float) -> Run:
     (x, y, z), (dx, dy, dz), growth = warp(space, ray, distance)
-    nx, ny, nz = f32(layout[0] - 1) / f32(CELL), f32(layout[1] - 1) / f32(CELL), f32(layout[2] - 1) / f32(CELL)
+    nx, ny, nz = f32(grid.size[0] - 1), f32(grid.size[1] - 1), f32(grid.size[2] - 1)
     dx, dy, dz = dx * nx, dy * ny, dz * nz
-    stride = rule[STEP] / f32(CELL) / math.sqrt(dx * dx + dy * dy + dz * dz)
+    stride = rule[STEP] / math.sqrt(dx * dx + dy * dy + dz * dz)
     return Run(distance, stride, growth, (x * nx, y * ny, z * nz), (dx * stride, dy * stride, dz * stride))
 
 
@@ -135,52 +157,63 @@ def _straight_steps(ray: Ray, run: Run, far: float) -> float:
 
 
 @inline
-def _cell(run: Run, axis: int, steps: float, last: float) -> float:
-    position = run.start[axis] + steps * run.step[axis]
-    return round_down(position if position < last else last) if position > 0.0 else 0.0  # NaN ends as 0
+def _split(run: Run, axis: int, steps: float, size: int) -> tuple[int, float]:
+    position, limit = run.start[axis] + steps * run.step[axis], f32(size - 1) * _JUST_BELOW_ONE
+    position = position if position > 0.0 else 0.0  # NaN ends as 0
+    position = position if position < limit else limit
+    return int(position), position - round_down(position)
 
 
 @inline
-def _steps_to_leave(run: Run, axis: int, cell: float, free_cells: float) -> float:
+def _voxel_after(run: Run, grid: Grid, steps: float) -> Voxel:
+    i, x = _split(run, 0, steps, grid.size[0])
+    j, y = _split(run, 1, steps, grid.size[1])
+    k, z = _split(run, 2, steps, grid.size[2])
+    return Voxel((i, j, k), (x, y, z))
+
+
+@inline
+def _cell_of(corner: int) -> int:
+    """corner // CELL, without the care for negative numbers."""
+    return corner * (2**32 // CELL + 1) >> 32
+
+
+@inline
+def _steps_to_leave(run: Run, axis: int, cell: int, free_cells: float) -> float:
     """The step at which the tangent leaves the free cells around this one, along one axis."""
-    wall = cell + 0.5 + math.copysign(free_cells - 0.5, run.step[axis])
+    wall = (f32(cell) + 0.5 + math.copysign(free_cells - 0.5, run.step[axis])) * f32(CELL)
     return (wall - run.start[axis]) * (1.0 / run.step[axis]) if run.step[axis] != 0.0 else _ENDLESS
 
 
 @inline
 def _trace(
     factors: Floats,
-    layout: Ints,
+    grid: Grid,
     distance_grid: Bytes,
     space: Floats,
     rule: Floats,
     ray: Ray,
     span: Vector,
-    distances: Floats,
-    features: Floats,
-    first: int,
-    room: int,
+    slots: Slots,
+    is_scattered: bool,
     lane: int,
 ) -> int:
     """Counts a ray's samples, and writes as many as there is room for. Threads that share the ray write in turns."""
+    distances, features, first, room = slots
     distance, far = _clip(space, ray, span[0], span[1])
     meets_backdrop = space[BACKDROP] > 0.0 and span[1] >= FAR and distance < far
-    distance = _distance_after(_run_from(space, layout, rule, ray, distance), span[2])
-    last_i, last_j, last_k = (layout[0] - 2) // CELL, (layout[1] - 2) // CELL, (layout[2] - 2) // CELL
-    nx, ny, nz = f32(CELL) / f32(layout[0] - 1), f32(CELL) / f32(layout[1] - 1), f32(CELL) / f32(layout[2] - 1)
-    count, depth = 0, 0.0
-    turns = int(f32(2 * (layout[0] + layout[1] + layout[2])) / rule[STEP])  # ends the march whatever the input
+    distance = _distance_after(_run_from(space, grid, rule, ray, distance), span[2])
+    across, down = _cell_of(grid.size[0] - 2) + 1, _cell_of(grid.size[1] - 2) + 1
+    count, depth, steps, fetched = 0, 0.0, 0.0, 0.0 if is_scattered else _ENDLESS
+    turns = int(f32(2 * (grid.size[0] + grid.size[1] + grid.size[2])) / rule[STEP])  # ends the march whatever the input
     while distance < far and depth < OPAQUE_DEPTH and turns > 0:
-        run = _run_from(space, layout, rule, ray, distance)
-        steps, straight = 0.0, _straight_steps(ray, run, far)
+        run = _run_from(space, grid, rule, ray, distance)
+        fetched, steps, straight = fetched - steps, 0.0, _straight_steps(ray, run, far)
         while (steps == 0.0 or steps < straight) and depth < OPAQUE_DEPTH and turns > 0:
             turns -= 1
-            i, j, k = (
-                _cell(run, 0, steps, f32(last_i)),
-                _cell(run, 1, steps, f32(last_j)),
-                _cell(run, 2, steps, f32(last_k)),
-            )
-            free_cells = f32(distance_grid[(int(k) * (last_j + 1) + int(j)) * (last_i + 1) + int(i)])
+            voxel = _voxel_after(run, grid, steps)
+            i, j, k = _cell_of(voxel.corner[0]), _cell_of(voxel.corner[1]), _cell_of(voxel.corner[2])
+            free_cells = f32(distance_grid[(k * down + j) * across + i])
             if free_cells > 0.0:
                 leave = min(_steps_to_leave(run, 0, i, free_cells), _steps_to_leave(run, 1, j, free_cells))
                 leave = min(leave, _steps_to_leave(run, 2, k, free_cells))
@@ -188,16 +221,15 @@ def _trace(
                     leave = min(leave, straight) if straight > 0.0 else min(leave * _BEND_MARGIN, _LONGEST_BENT_JUMP)
                 steps = max(steps, round_down(leave)) + 1.0
                 continue
-            (x, y, z), (dx, dy, dz) = run.start, run.step
-            feature = sum_at(
-                factors, layout, ((x + steps * dx) * nx, (y + steps * dy) * ny, (z + steps * dz) * nz), lane
-            )
+            if fetched < steps + _LOOK_AHEAD:
+                fetched = max(fetched, steps) + _FETCH_STEPS
+                prefetch_planes(factors, grid, _voxel_after(run, grid, fetched))
+            feature = sum_at(factors, grid, voxel, lane)
             if feature > rule[LEAST_FEATURE]:
                 if count < room and count % THREADS == lane:
                     distances[first + count], features[first + count] = _distance_after(run, steps), feature
                 count += 1
-                shifted = feature + rule[SHIFT]
-                depth += rule[SCALE] * (shifted if shifted > 20.0 else math.log(1.0 + math.exp(shifted)))
+                depth += rule[SCALE] * softplus(feature + rule[SHIFT])[0]
             steps += 1.0
         distance = _distance_after(run, steps)
     if meets_backdrop and depth < OPAQUE_DEPTH:
@@ -223,10 +255,15 @@ def trace(
     counts: Ints,
 ) -> None:
     ray, span = canonical_ray(space, origins, directions, work.item), read_vector(spans, work.item)
-    first = work.item * SLOTS
-    counts[work.item] = _trace(
-        factors, layout, distance_grid, space, rule, ray, span, slot_distances, slot_features, first, SLOTS, work.lane
-    )
+    grid, slots = read_grid(layout), Slots(slot_distances, slot_features, work.item * SLOTS, int(SLOTS))
+    # A picture's ray finds its texels in the cache, where the last ray left them.
+    own, last = read_vector(directions, work.item), read_vector(directions, max(work.item - 1, 0))
+    is_scattered = own[0] * last[0] + own[1] * last[1] + own[2] * last[2] < _NEIGHBOURS_COSINE
+    if is_vm_of_rank(grid, USUAL_DENSITY_RANK):
+        grid = vm_of_rank(grid, USUAL_DENSITY_RANK)
+        counts[work.item] = _trace(factors, grid, distance_grid, space, rule, ray, span, slots, is_scattered, work.lane)
+    else:
+        counts[work.item] = _trace(factors, grid, distance_grid, space, rule, ray, span, slots, is_scattered, work.lane)
 
 
 @kernel(lanes=True, grain=32)
@@ -256,7 +293,8 @@ def pack(
         distances[first + slot] = slot_distances[source]
         features[first + slot] = slot_features[source] if slot < SLOTS else rule[LEAST_FEATURE]
     if count > SLOTS:
-        _trace(factors, layout, distance_grid, space, rule, ray, span, distances, features, first, count, work.lane)
+        slots = Slots(distances, features, first, count)
+        _trace(factors, read_grid(layout), distance_grid, space, rule, ray, span, slots, False, work.lane)
     for sample in range(first + work.lane, first + count, THREADS):
         points[3 * sample], points[3 * sample + 1], points[3 * sample + 2] = warp(space, ray, distances[sample])[0]
         rays[sample] = work.item

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from core_ns.kernels.buffers import scratch
-from core_ns.kernels.launch import backend_for, count_parts
+from core_ns.kernels.launch import backend_for, count_parts, has_kernels
 from tensorf_ns.ops import network_kernels as kernels
 
 Layer = tuple[Tensor, Tensor]
@@ -18,34 +18,42 @@ Layer = tuple[Tensor, Tensor]
 _ALIGNMENT = 16
 
 
-def network(components: Tensor, layers: Sequence[Layer], octaves: int, views: Tensor, rays: Tensor) -> Tensor:
-    """The last layer's output [N, outputs] for each sample. No gradient reaches `views`.
+def network(components: Tensor, layers: Sequence[Layer], octaves: int, views: Tensor) -> Tensor:
+    """The last layer's output [N, outputs] for each row of `components`. No gradient reaches `views`.
 
     Args:
         components: [N, inputs of the first layer].
         octaves: The frequencies 1, 2, 4, ... at which the first layer's output is encoded.
-        views: [R, V], an encoding of each ray's direction.
-        rays: [N], the ray of each sample.
+        views: [N, V], an encoding of the direction from which each is seen.
     """
     if backend_for(components.device) != "cpu":  # cuBLAS is the fast path on CUDA
-        return network_definition(components, layers, octaves, views, rays)
+        return network_definition(components, layers, octaves, views)
     weights = [tensor for layer in layers for tensor in layer]
     keep = torch.is_grad_enabled()
-    return _Network.apply(components.contiguous(), octaves, views.contiguous(), rays.contiguous(), keep, *weights)
+    return _Network.apply(components.contiguous(), octaves, views.contiguous(), keep, *weights)
 
 
-def network_definition(
-    components: Tensor, layers: Sequence[Layer], octaves: int, views: Tensor, rays: Tensor
-) -> Tensor:
+def network_definition(components: Tensor, layers: Sequence[Layer], octaves: int, views: Tensor) -> Tensor:
     """The first layer gives features. Any others are a ReLU network on them, their sines and cosines, and the view."""
     values = linear(components, *layers[0])
     if len(layers) == 1:
         return values
     waves = [wave(values * 2**octave) for octave in range(octaves) for wave in (torch.sin, torch.cos)]
-    values = torch.cat([values, *waves, views.detach()[rays]], 1)
+    values = torch.cat([values, *waves, views.detach()], 1)
     for layer in layers[1:-1]:
         values = linear(values, *layer).relu()
     return linear(values, *layers[-1])
+
+
+@torch.no_grad()
+def encode_directions(directions: Tensor, octaves: int) -> Tensor:
+    """Unit `directions` [N, 3], their sines at the frequencies 1, 2, 4, ..., and then their cosines."""
+    if has_kernels(directions):
+        views = scratch(directions.device, len(directions), 3 * (1 + 2 * octaves))
+        kernels.encode_directions(len(directions), directions.contiguous(), octaves, views)
+        return views
+    waves = [wave(directions * 2**octave) for wave in (torch.sin, torch.cos) for octave in range(octaves)]
+    return torch.cat([directions, *waves], 1)
 
 
 def _aligned(count: int) -> int:
@@ -66,9 +74,7 @@ def _plan(shapes: tuple[torch.Size, ...], octaves: int, view_width: int) -> tupl
 
 class _Network(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, components: Tensor, octaves: int, views: Tensor, rays: Tensor, keep: bool, *weights: Tensor
-    ) -> Tensor:
+    def forward(ctx: Any, components: Tensor, octaves: int, views: Tensor, keep: bool, *weights: Tensor) -> Tensor:
         count = len(components)
         ctx.plan, width = _plan(tuple(matrix.shape for matrix in weights[::2]), octaves, views.shape[1])
         activations = scratch(
@@ -77,7 +83,7 @@ class _Network(torch.autograd.Function):
         outputs = components.new_empty(count, len(weights[-1]))
         transposed = torch.cat([tensor.t().flatten() for tensor in weights])
         tiles = -(-count // kernels.TILE)
-        kernels.forward(tiles, ctx.plan, transposed, components, views, rays, count, keep, activations, outputs)
+        kernels.forward(tiles, ctx.plan, transposed, components, views, count, keep, activations, outputs)
         ctx.save_for_backward(components, activations, *weights)
         return outputs
 
@@ -103,4 +109,4 @@ class _Network(torch.autograd.Function):
             input_grads,
         )
         grads = own_grads.sum(0)[: len(packed)].split([tensor.numel() for tensor in weights])
-        return input_grads, None, None, None, None, *map(torch.Tensor.view_as, grads, weights)
+        return input_grads, None, None, None, *map(torch.Tensor.view_as, grads, weights)

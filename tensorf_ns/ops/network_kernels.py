@@ -20,6 +20,7 @@ from core_ns.kernels.language import (
 from core_ns.kernels.launch import kernel
 
 Pair = tuple[Lanes, Lanes]
+Rows = tuple[int, int, int, int]
 
 TILE = 64
 
@@ -72,26 +73,36 @@ def _add_product(sums: Pair, values: Pair, factor: float) -> Pair:
 
 
 @inline
+def _multiply_patch(
+    left: Block, left_step: int, right: Block, base: Block, out: Block, rows: Rows, depth: int, column: int, n: int
+) -> None:
+    """Four rows and two registers of `_multiply`: eight sums in flight keep the multipliers busy."""
+    (r0, r1, r2, r3), a, step = rows, left.array, left.row_step
+    s0, s1 = _read_pair(base, r0, column, n), _read_pair(base, r1, column, n)
+    s2, s3 = _read_pair(base, r2, column, n), _read_pair(base, r3, column, n)
+    for k in range(depth):
+        b, at = _read_pair(right, k, column, n), left.start + k * left_step
+        s0, s1 = _add_product(s0, b, a[at + r0 * step]), _add_product(s1, b, a[at + r1 * step])
+        s2, s3 = _add_product(s2, b, a[at + r2 * step]), _add_product(s3, b, a[at + r3 * step])
+    _write_pair(out, r0, column, n, s0)
+    _write_pair(out, r1, column, n, s1)
+    _write_pair(out, r2, column, n, s2)
+    _write_pair(out, r3, column, n, s3)
+
+
+@inline
 def _multiply(
     left: Block, left_step: int, right: Block, base: Block, out: Block, rows: int, depth: int, columns: int
 ) -> None:
     """out = base + left @ right. `left_step` lies between the elements of a left row, so it can transpose."""
-    a, last = left.array, rows - 1
-    for r0 in range(0, rows, 4):
-        # Eight sums in flight keep the multipliers busy, and 4 x 2 of them need the fewest loads.
-        r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)  # rows past the end repeat the last one
-        for column in range(0, columns, 2 * WIDTH):
-            n = columns - column
-            s0, s1 = _read_pair(base, r0, column, n), _read_pair(base, r1, column, n)
-            s2, s3 = _read_pair(base, r2, column, n), _read_pair(base, r3, column, n)
-            for k in range(depth):
-                b, at, step = _read_pair(right, k, column, n), left.start + k * left_step, left.row_step
-                s0, s1 = _add_product(s0, b, a[at + r0 * step]), _add_product(s1, b, a[at + r1 * step])
-                s2, s3 = _add_product(s2, b, a[at + r2 * step]), _add_product(s3, b, a[at + r3 * step])
-            _write_pair(out, r0, column, n, s0)
-            _write_pair(out, r1, column, n, s1)
-            _write_pair(out, r2, column, n, s2)
-            _write_pair(out, r3, column, n, s3)
+    last = rows - 1
+    for column in range(0, columns, 2 * WIDTH):
+        for row in range(0, rows, 4):
+            four = row, min(row + 1, last), min(row + 2, last), min(row + 3, last)  # the last one may repeat
+            if columns - column >= 2 * WIDTH:  # a constant count leaves no test of masks in the loop
+                _multiply_patch(left, left_step, right, base, out, four, depth, column, 2 * WIDTH)
+            else:
+                _multiply_patch(left, left_step, right, base, out, four, depth, column, columns - column)
 
 
 @inline
@@ -105,8 +116,8 @@ def _sine_and_cosine_of_half(angle: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def _encode(tile: Block, row: int, features: int, plan: Ints, view: Block, ray: int) -> None:
-    """Puts each octave's sines and cosines, and then the ray's view encoding, after the features."""
+def _encode(tile: Block, row: int, features: int, plan: Ints, view: Block, index: int) -> None:
+    """Puts each octave's sines and cosines, and then the view encoding at `index`, after the features."""
     for column in range(0, features, WIDTH):
         n = features - column
         sine, cosine = _sine_and_cosine_of_half(_read(tile, row, column, n))
@@ -116,7 +127,7 @@ def _encode(tile: Block, row: int, features: int, plan: Ints, view: Block, ray: 
             _write(tile, row, (2 * octave + 2) * features + column, n, cosine)
     for column in range(0, plan[VIEW_WIDTH], WIDTH):
         n = plan[VIEW_WIDTH] - column
-        _write(tile, row, (2 * plan[OCTAVES] + 1) * features + column, n, _read(view, ray, column, n))
+        _write(tile, row, (2 * plan[OCTAVES] + 1) * features + column, n, _read(view, index, column, n))
 
 
 @inline
@@ -159,7 +170,6 @@ def forward(
     weights: Floats,
     inputs: Floats,
     views: Floats,
-    rays: Ints,
     count: int,
     keep: bool,
     activations: Floats,
@@ -177,7 +187,7 @@ def forward(
         _multiply(source, 1, Block(weights, matrix, fan_out), Block(weights, bias, 0), target, rows, fan_in, fan_out)
         if index == 0 and not is_last:
             for row in range(rows):
-                _encode(target, row, fan_out, plan, Block(views, 0, plan[VIEW_WIDTH]), rays[first + row])
+                _encode(target, row, fan_out, plan, Block(views, 0, plan[VIEW_WIDTH]), first + row)
         elif not is_last:
             _pass_where_active(target, target, rows, fan_out)
         source = target
@@ -225,3 +235,14 @@ def backward(
         elif index > 1:
             _pass_where_active(source, target, rows, fan_in)
         grads = target
+
+
+@kernel(grain=256)
+def encode_directions(work: Work, directions: Floats, octaves: int, views: Floats) -> None:
+    for axis in range(3):
+        at, value = work.item * 3 * (1 + 2 * octaves) + axis, directions[3 * work.item + axis]
+        views[at] = value
+        sine, cosine = _sine_and_cosine_of_half(value)
+        for octave in range(octaves):
+            sine, cosine = 2.0 * sine * cosine, 1.0 - 2.0 * sine * sine
+            views[at + 3 * (1 + octave)], views[at + 3 * (1 + octaves + octave)] = sine, cosine

@@ -14,7 +14,7 @@ FAR = 1e4
 """Where rays end, in a world whose subject lies within [-1, 1]."""
 
 # Positions in `Space.on(device)`, which starts with the twelve numbers of `to_canonical`.
-LOWER, UPPER, SHELL, KIND, BACKDROP = 12, 15, 18, 19, 20
+LOWER, UPPER, SHELL, KIND, BACKDROP, INVERSE_SIDES, SPAN = 12, 15, 18, 19, 20, 21, 24
 
 Triple = tuple[float, ...]
 WHOLE: tuple[Triple, Triple] = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
@@ -76,6 +76,10 @@ class Space:
         """`to_canonical` as [3, 4]."""
         return self.on(device)[:LOWER].view(3, 4)
 
+    def whole_spans(self, count: int, device: torch.device) -> tuple[Tensor, ...]:
+        """The near and far distances [count] of rays that start at a camera."""
+        return self.on(device)[SPAN:].expand(count, 2).unbind(1)
+
     def to_unit(self, points: Tensor) -> Tensor:
         """World points [..., 3] in the unit cube, or outside it where the grids do not reach."""
         values = self.on(points.device)
@@ -96,4 +100,5 @@ class Space:
 @functools.lru_cache(maxsize=16)
 def _as_tensor(space: Space, device: torch.device) -> Tensor:
     values = [*space.to_canonical, *space.lower, *space.upper, space.shell, space.kind, space.has_backdrop]
+    values += [*(1 / (high - low) for low, high in zip(space.lower, space.upper, strict=True)), space.near, FAR]
     return torch.tensor(values, dtype=torch.float32, device=device)

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from tensorf_ns.field.radiance import TensoRFField
-from tensorf_ns.ops import composite
 from tensorf_ns.ops.space import FAR
 
 _RADIUS = 2.5
@@ -39,7 +38,6 @@ def depth_normals(field: TensoRFField, rays: RayBundle) -> Tensor:
 def _mean_distance(field: TensoRFField, origins: Tensor, directions: Tensor, spans: Tensor) -> Tensor:
     """The inverse [R] of the mean disparity. The median would move in whole steps."""
     samples = field.march(origins, directions, spans)
-    assert samples.features is not None
-    weights, opacities, _ = composite.weigh(field.rule.optical_depth(samples.features), samples)
+    weights, opacities, _ = field.weigh(samples)
     disparities = torch.zeros_like(opacities).scatter_add_(0, samples.rays, weights / samples.distances.clamp(min=1e-6))
     return 1 / (disparities / opacities.clamp(min=1e-6)).clamp(min=1 / FAR)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.model_components.ray_samplers import (
@@ -26,19 +24,16 @@ _NERFACC_RESOLUTION = 128
 
 
 class Sampler(nn.Module):
-    """Called with a field, rays [R] and their near and far distances [R].
-
-    Returns packed samples, and each one's length in the field's steps, or one length for all.
-    """
+    """Called with a field, rays [R] and their near and far distances [R], it gives their samples."""
 
     def check(self, field: TensoRFField, device: torch.device) -> None:
         """Refuses a field or device that this sampler cannot serve."""
 
 
 class FusedSampler(Sampler):
-    def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> tuple[Samples, float]:
+    def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> Samples:
         offsets, length = (torch.rand_like(near), 1.0) if self.training else (torch.full_like(near, 0.5), _VIEW_STEP)
-        return field.march(rays.origins, rays.directions, torch.stack([near, far, offsets], 1), length), length
+        return field.march(rays.origins, rays.directions, torch.stack([near, far, offsets], 1), length)
 
 
 def _within_grid(field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> RayBundle:
@@ -49,9 +44,7 @@ def _within_grid(field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor
     return RayBundle(origins, directions, torch.ones_like(near), nears=near, fars=far)
 
 
-def _pack(
-    field: TensoRFField, rays: RayBundle, spans: Tensor, owners: Tensor, starts: Tensor, ends: Tensor
-) -> tuple[Samples, Tensor]:
+def _pack(field: TensoRFField, rays: RayBundle, spans: Tensor, owners: Tensor, starts: Tensor, ends: Tensor) -> Samples:
     """Intervals [S] along rays as samples, less those that the march would leave out."""
     distances, directions = (starts + ends) / 2, rays.directions[owners]
     positions = rays.origins[owners] + distances[:, None] * directions
@@ -61,7 +54,8 @@ def _pack(
     lengths = (ends - starts)[kept] * field.stretch(positions[kept], directions[kept])[:, 0] / field.step_length
     backdrop = backdrop_samples(field.space, rays.origins, rays.directions, spans)
     samples, order = pack_samples([(owners[kept], distances[kept], points[kept], features[kept]), backdrop], len(rays))
-    return samples, torch.cat([lengths, torch.ones_like(backdrop[1])])[order]
+    samples.lengths = torch.cat([lengths, torch.ones_like(backdrop[1])])[order]
+    return samples
 
 
 class UniformPdfSampler(Sampler):
@@ -74,7 +68,7 @@ class UniformPdfSampler(Sampler):
         self.fine = PDFSampler(_FINE_SAMPLES, single_jitter=True, histogram_padding=1e-3)
 
     @torch.no_grad()
-    def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> tuple[Samples, Tensor]:
+    def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> Samples:
         rays = _within_grid(field, rays, near, far)
         coarse = (self.bounded if field.space.kind == BOX else self.unbounded)(rays)
         positions = coarse.frustums.get_positions()
@@ -96,7 +90,7 @@ class NerfaccSampler(FusedSampler):
             raise UserError(f"The volumetric sampler cannot run: {reason}. The pdf sampler runs everywhere.")
 
     @torch.no_grad()
-    def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> tuple[Samples, Any]:
+    def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> Samples:
         if not self.training and _why_not_nerfacc(field, near.device):
             return super().forward(field, rays, near, far)
         if self._built is None or self._built[0] is not field.distance_grid:

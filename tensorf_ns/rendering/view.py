@@ -25,14 +25,6 @@ _MERGED_WEIGHT, _MERGED_GAP = 0.2, 3
 """Samples within so many voxels of the next share one colour, up to this weight. It halves the work for 0.02 dB."""
 
 
-def shade(
-    field: TensoRFField, directions: Tensor, samples: Samples, weights: Tensor, choice: composite.Choice, points: Tensor
-) -> Tensor:
-    """The mean colour [R, 3] of the matter along each ray, read at the chosen samples' `points` [M, 3]."""
-    colours = field.head(field.appearance(points), directions, samples.rays.index_select(0, choice.indices))
-    return composite.blend(weights, colours, samples, choice)
-
-
 @dataclass
 class View:
     """Some rays [R] outside training. Each output is worked out only if it is read."""
@@ -56,13 +48,13 @@ class View:
         )
 
     def _shaded(self) -> tuple[composite.Choice, Tensor]:
-        """The samples that are shaded, and the points [M, 3] at which."""
+        """The samples that are shaded, and the points [S, 3] at which."""
         if self._known_shaded is None:
             weights, samples, offsets = self.weights, self.samples, torch.full_like(self.opacities, 0.5)
             choice = composite.choose(weights, self.opacities, samples, offsets, _SHADING_WEIGHT)
             scales = weights.new_tensor(self.field.size) / _MERGED_GAP
             choice, shifts = composite.merge(weights, samples, choice, _MERGED_WEIGHT, scales)
-            self._known_shaded = choice, samples.points.index_select(0, choice.indices) + shifts
+            self._known_shaded = choice, samples.points + shifts
         return self._known_shaded
 
     def _distances(self) -> tuple[Tensor, Tensor]:
@@ -72,7 +64,10 @@ class View:
         return torch.where(self.opacities > 0.5, medians, past_subject), past_subject
 
     def _rgb(self) -> Tensor:
-        colours = shade(self.field, self.rays.directions, self.samples, self.weights, *self._shaded())
+        (choice, points), directions = self._shaded(), self.rays.directions
+        choice, hits = choice.without_empty_rays()
+        colours = self.field.shade(points, self.weights, choice, directions.detach().index_select(0, hits))
+        colours = colours.new_zeros(len(directions), 3).index_copy_(0, hits, colours)
         return torch.lerp(self.background, colours, self.opacities[:, None]).clamp(0, 1)
 
     def _depth(self) -> Tensor:
@@ -86,9 +81,12 @@ class View:
             normals = depth_normals(field, rays)
         else:
             choice, points = self._shaded()
-            owners, distances = (each.index_select(0, choice.indices) for each in (samples.rays, samples.distances))
+            chosen = choice.indices
+            points, owners, distances = (
+                each.index_select(0, chosen) for each in (points, samples.rays, samples.distances)
+            )
             normals = field.normals(points, world_points(rays.origins, rays.directions, owners, distances))
-            normals = torch.nn.functional.normalize(composite.blend(self.weights, normals, samples, choice), dim=1)
+            normals = torch.nn.functional.normalize(composite.blend(self.weights, normals, choice), dim=1)
         return (normals * (self.opacities > 0.5)[:, None] / 2 + 0.5).clamp(0, 1)
 
     @torch.no_grad()

@@ -30,8 +30,7 @@ def content_bounds(field: TensoRFField, draw: Callable[[], tuple[RayBundle, dict
     spans = origins.new_tensor([field.space.near, FAR, 0.5]).expand(len(origins), 3)
 
     samples = field.march(origins, directions, spans)
-    assert samples.features is not None
-    weights, opacities, _ = composite.weigh(field.rule.optical_depth(samples.features), samples)
+    weights, opacities, _ = field.weigh(samples)
     ends = origins + composite.median_distance(weights, opacities, samples)[:, None] * directions
     points = field.space.to_unit(ends[opacities > _LEAST_OPACITY])
     if not len(points):

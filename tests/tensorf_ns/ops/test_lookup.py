@@ -2,13 +2,15 @@ import pytest
 import torch
 
 from tensorf_ns.ops.grid import GridLayout
-from tensorf_ns.ops.lookup import lookup, sum_grads
+from tensorf_ns.ops.lookup import FactoredGrid, lookup, sum_grads
 from tensorf_ns.ops.regularize import add_penalty_gradient
 from tests.backends import FUSED, IS_SIMULATED, assert_matches_definition, run_on
 
 LAYOUTS = [
     GridLayout("vm", (2, 19, 3) if IS_SIMULATED else (5, 37, 2), 19),
     GridLayout("vm", (4, 3, 6), 1),
+    GridLayout("vm", (3, 4, 2) if IS_SIMULATED else (9, 14, 11), 16),
+    GridLayout("vm", (2, 3, 2) if IS_SIMULATED else (12, 5, 7), 48),
     GridLayout("cp", (7, 2, 11), 35),
 ]
 each_layout = pytest.mark.parametrize("layout", LAYOUTS, ids=str)
@@ -21,7 +23,7 @@ def factors_for(layout):
 def look_up_and_back(layout, points, summed):
     factors = factors_for(layout)
     gradient, points = torch.ones_like(factors), points.requires_grad_()
-    values = lookup(factors, layout, points, gradient, summed=summed)
+    values = lookup(FactoredGrid(factors, layout, gradient), points, summed=summed)
     values.backward(torch.randn_like(values))
     return values, gradient, points.grad
 
@@ -44,7 +46,7 @@ def test_equals_trilinear_reading_of_the_dense_tensor(layout):
         else:
             dense = torch.einsum("xr,yr,zr->rzyx", x, y, z)
         expected = torch.nn.functional.grid_sample(dense[None], points.view(1, 1, 1, -1, 3) * 2 - 1, align_corners=True)
-        return lookup(factors, layout, points), expected.view(-1, 10).T
+        return lookup(FactoredGrid(factors, layout), points), expected.view(-1, 10).T
 
     torch.testing.assert_close(*run_on(FUSED, compute), rtol=1e-4, atol=1e-5)
 
@@ -55,10 +57,10 @@ def test_wild_coordinates_read_the_nearest_face(layout):
         factors = factors_for(layout)
         wild = torch.tensor([[torch.nan, torch.inf, -torch.inf], [1e30, -1e30, 1.5]])
         gradient = torch.zeros_like(factors)
-        values = lookup(factors, layout, wild, gradient)
+        values = lookup(FactoredGrid(factors, layout, gradient), wild)
         values.sum().backward()
         assert gradient.isfinite().all()
-        return values, lookup(factors, layout, torch.tensor([[0.0, 1, 0], [1, 0, 1]]))
+        return values, lookup(FactoredGrid(factors, layout), torch.tensor([[0.0, 1, 0], [1, 0, 1]]))
 
     torch.testing.assert_close(*run_on(FUSED, compute))
 
@@ -90,7 +92,7 @@ def test_penalties_reach_only_touched_texels(layout):
         factors = factors_for(layout)
         gradient = torch.randn_like(factors) * (torch.rand(len(factors), 1) < 0.5)
         before = gradient.clone()
-        add_penalty_gradient(factors, layout, gradient, l1=0.3 * factors.numel(), tv=0.7 * factors.numel())
+        add_penalty_gradient(factors, layout, gradient, l1=0.3, tv=0.7)
         assert torch.equal(gradient != before, before != 0)
         return gradient
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tensorf_ns.ops.network import network
+from tensorf_ns.ops.network import encode_directions, network
 from tests.backends import FUSED, assert_matches_definition, with_grads
 
 
@@ -20,9 +20,15 @@ def test_forward_and_backward(count, octaves, shapes):
     def compute():
         layers = [(layer.weight, layer.bias) for layer in (torch.nn.Linear(*shape) for shape in shapes)]
         components = (torch.randn(count, shapes[0][0]) * 5).requires_grad_()
-        arguments = components, layers, octaves, torch.randn(6, 15), torch.randint(6, (count,))
+        arguments = components, layers, octaves, torch.randn(count, 15)
         with torch.no_grad():
             inferred = network(*arguments)
         return inferred, *with_grads([network(*arguments)], [components, *(part for layer in layers for part in layer)])
 
     assert_matches_definition(compute, 5e-4)
+
+
+@pytest.mark.parametrize("octaves", [0, 1, 6])
+def test_directions_are_encoded(octaves):
+    directions = lambda: torch.nn.functional.normalize(torch.randn(9, 3))  # noqa: E731
+    assert assert_matches_definition(lambda: encode_directions(directions(), octaves)).shape == (9, 3 + 6 * octaves)
