@@ -52,7 +52,7 @@ class View:
         if self._known_shaded is None:
             weights, samples, offsets = self.weights, self.samples, torch.full_like(self.opacities, 0.5)
             choice = composite.choose(weights, self.opacities, samples, offsets, _SHADING_WEIGHT)
-            scales = weights.new_tensor(self.field.size) / _MERGED_GAP
+            scales = self.field.density.layout.on(weights.device)[:3] / _MERGED_GAP
             choice, shifts = composite.merge(weights, samples, choice, _MERGED_WEIGHT, scales)
             self._known_shaded = choice, samples.points + shifts
         return self._known_shaded

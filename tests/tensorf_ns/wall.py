@@ -25,7 +25,7 @@ def model_with_wall(kind, has_backdrop=False, **settings):
         across_z.fill_(1)
         z_line[:, 0] = 9 + 500 * (torch.linspace(0, 1, 96) - field.space.to_unit(torch.tensor([0, 0, WALL_Z]))[2])
         field.appearance.table.copy_(field.appearance.table[:1].clone() * 10)
-    field.is_pruned = True
+    field.is_pruned = field.defers_shading = True
     field.refresh_occupancy()
     return model.eval()
 
