@@ -6,7 +6,7 @@ imported when they are first used.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -125,8 +125,11 @@ class LLFFDataParser(CaptureDataParser):
         return read_llff_capture(path, mend=self.stored_frame is None, check=self._check)
 
 
-def photo_folder(parser: DataParserConfig, data: Path, saved: Sequence[DataparserOutputs] = ()) -> Path:
-    """The folder from which the files of the capture at `data` are named. `saved` are the splits of a saved run."""
+def photo_folder(parser: DataParserConfig, data: Path, saved: Collection[str] = (), was_bare: bool = False) -> Path:
+    """The folder from which the files of the capture at `data` are named.
+
+    A saved run gives its photos' names as `saved`, and whether they came from a video or bare photos.
+    """
     from core_ns.capture.posing.cache import capture_folder, frames_folder
     from core_ns.capture.posing.sources import is_bare
     from core_ns.demo.cache import cached_demo
@@ -135,8 +138,8 @@ def photo_folder(parser: DataParserConfig, data: Path, saved: Sequence[Dataparse
         return cached_demo(parser.demo)
     if not data.exists():
         raise UserError(f"{data} does not exist.")
-    if saved and saved[0].metadata.get(FROM_BARE_INPUT) and is_bare(data):
-        return frames_folder(data, {path.as_posix() for outputs in saved for path in outputs.image_filenames})
+    if was_bare and is_bare(data):
+        return frames_folder(data, saved)
     if not saved and isinstance(parser, CaptureDataParserConfig):
         data = capture_folder(data)
     return data.parent if data.is_file() else data

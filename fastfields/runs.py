@@ -26,10 +26,10 @@ PathLike = str | os.PathLike[str]
 
 
 def load(path: PathLike, *, data: PathLike | None = None, device: Device | None = None) -> Scene:
-    """Opens a saved run. It runs no code from the run's files, and needs no photo.
+    """Opens a saved run or a packed file. It runs no code from either, and needs no photo.
 
     Args:
-        path: The run's folder, its config.yml or a checkpoint.
+        path: The run's folder, its config.yml, a checkpoint, or a file of `Scene.pack` or ns-tensorf pack.
         data: The capture's new place. Only a run of checkpoint format 1 needs its capture.
         device: By default CUDA where it works, and else the CPU.
 

@@ -192,6 +192,19 @@ class Scene:
         with quietly(not verbose):
             return extract_mesh(self._scene, resolution, max_faces)
 
+    def pack(self, path: str | os.PathLike[str], megabytes: float | None = None, verbose: bool = False) -> None:
+        """Writes the scene as one small file that `load` opens and that is safe to send, as `ns-tensorf pack` does.
+
+        Args:
+            path: A file that ends in .ffscene.
+            megabytes: The most that it may take. By default 2.5 for an object, and 4 for a scene with surroundings.
+            verbose: Print the progress.
+        """
+        from tensorf_ns.export.packing.packer import export_packed
+
+        with quietly(not verbose):
+            export_packed(self._scene, Path(path), megabytes)
+
     def _in_model_frame(self, points: ArrayLike) -> Tensor:
         given = np.asarray(points, dtype=np.float64)
         if given.shape[-1:] != (3,) or not np.isfinite(given).all():

@@ -1,5 +1,6 @@
 """The command `ns-tensorf`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -65,6 +66,42 @@ def video(
     export_video(open_scene(load_config, data), output, settings, crop)
 
 
+def pack(load_config: Path, output: Path, megabytes: float | None = None, crop: CropFlags = WHOLE) -> None:
+    """Write the scene as one small file that is safe to send. It holds no photo, no path and no code.
+
+    Args:
+        load_config: The config.yml or the folder of a run of tensorf-vm, tensorf-cp or tensorf-camp, or a packed file.
+        output: A file that ends in .ffscene.
+        megabytes: The most that the file may take. By default 2.5 for an object, and 4 for a scene with its
+            surroundings. With 1, an object loses a little of its sharpness.
+    """
+    from core_ns.runs.opening import open_scene
+    from tensorf_ns.export.packing.packer import export_packed
+
+    export_packed(open_scene(load_config), output, megabytes, crop)
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where the viewer listens."""
+
+    websocket_host: str = "127.0.0.1"
+    """The viewer has no login, so by default only this machine can reach it."""
+    websocket_port: int = 7007
+    """The first port to try."""
+
+
+def view(scene: tyro.conf.Positional[Path], viewer: Address = Address()) -> None:
+    """Show a packed file or a run in nerfstudio's viewer, until Ctrl-C. It runs no code from either.
+
+    Args:
+        scene: A packed file, or the config.yml or the folder of a run.
+    """
+    from core_ns.viewing.standalone import view_scene
+
+    view_scene(scene, viewer.websocket_host, viewer.websocket_port)
+
+
 def entrypoint() -> None:
     report_errors_plainly()
-    tyro.extras.subcommand_cli_from_dict({"mesh": mesh, "video": video})
+    tyro.extras.subcommand_cli_from_dict({"mesh": mesh, "video": video, "pack": pack, "view": view})

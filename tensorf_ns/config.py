@@ -93,6 +93,8 @@ class TensoRFModelConfig(ModelConfig):
     eval_num_rays_per_chunk: int | None = within(None, 1, 2**24)  # type: ignore[assignment]
     """Rays rendered at once. By default 16,384 on a CPU, and on a GPU as many as its memory allows."""
 
+    read_packed: ClassVar[Deferred] = Deferred("tensorf_ns.export.packing.stored:read_packed")
+    """Gives the record of a packed file, for `core_ns.runs.packed`."""
     sdf_field: ClassVar[bool] = True
     """`ns-export marching-cubes` asks for this name before it calls the field's `forward_geonetwork`."""
 

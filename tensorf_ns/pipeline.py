@@ -104,9 +104,11 @@ class TensoRFPipeline(FastPipeline):
 
     def export_commands(self) -> list[ExportCommand]:
         about = "The surface in full detail, with vertex colours, as a PLY, OBJ or GLB file."
+        packed = "The whole scene in a few megabytes, safe to send. ns-tensorf view opens it."
         return [
             ExportCommand("Mesh", about, "ns-tensorf mesh", "mesh.ply", takes_crop=True),
             TURNTABLE,
+            ExportCommand("Packed file", packed, "ns-tensorf pack", "scene.ffscene", takes_crop=True),
             *super().export_commands(),
         ]
 

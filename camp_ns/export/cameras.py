@@ -23,6 +23,8 @@ from core_ns.cameras.lens import DISTORTION_KEYS
 from core_ns.capture.posing.sources import is_bare
 from core_ns.data.reader import ViewReader
 from core_ns.errors import UserError
+from core_ns.runs.packed.container import is_packed
+from core_ns.runs.packed.views import no_photos
 from core_ns.runs.scene import Scene
 from core_ns.system.console import say
 from core_ns.system.destination import Destination
@@ -40,6 +42,8 @@ _MODEL_NAMES = {
 
 def export_cameras(scene: Scene, folder: Path) -> None:
     """Writes transforms.json, seed points and a plot of the changes in `folder`, in place of an earlier export."""
+    if is_packed(scene.data):
+        raise no_photos(scene.data)  # a capture is a list of photos
     if not isinstance(scene.model, CampModel):
         raise UserError("This run refined no cameras. Train with tensorf-camp or nerfacto-camp.")
     has_photos = _find_photos(scene)

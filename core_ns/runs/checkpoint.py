@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from core_ns.errors import UserError, plain_cause
+from core_ns.runs.packed.container import is_packed
 from core_ns.system.files import atomic_write
 
 FORMAT_VERSION = 2
@@ -33,6 +34,8 @@ def find_checkpoint(run: Path, step: int | None = None, model_folder: Path = MOD
     run = absolute(run)
     if not run.exists():
         raise UserError(f"There is no run at {run}: it does not exist.")
+    if is_packed(run):
+        raise UserError(f"{run} is a packed file, which can be drawn and exported but not trained on. Name the run.")
     if run.is_file() and run.suffix not in (".yml", ".yaml"):
         return run
     folder = run.parent if run.is_file() else run

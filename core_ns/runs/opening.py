@@ -11,8 +11,11 @@ import torch
 from nerfstudio.configs.method_configs import all_methods
 
 from core_ns.errors import UserError
-from core_ns.runs.checkpoint import checkpoint_path, find_checkpoint, list_checkpoints
+from core_ns.runs.checkpoint import absolute, checkpoint_path, find_checkpoint, list_checkpoints
 from core_ns.runs.command import running_command
+from core_ns.runs.packed.container import is_packed
+from core_ns.runs.packed.opening import open_packed
+from core_ns.runs.packed.views import no_photos
 from core_ns.runs.restoring import attach_capture, read_run
 from core_ns.runs.saved_capture import DATA_VARIABLE
 from core_ns.runs.scene import Scene
@@ -20,7 +23,7 @@ from core_ns.runs.settings import restore_settings
 
 
 def open_scene(path: Path, data: Path | None = None, device: torch.device | str | None = None) -> Scene:
-    """The scene of a run, named by its config.yml, its folder or a checkpoint. Only the checkpoint is read.
+    """The scene of a run, named by its config.yml, its folder, a checkpoint or a packed file. One file is read.
 
     Args:
         path: The run, wherever it has been moved.
@@ -32,6 +35,10 @@ def open_scene(path: Path, data: Path | None = None, device: torch.device | str 
 
 def open_run(path: Path, data: Path | None = None, device: torch.device | str | None = None) -> Any:
     """The pipeline from which `open_scene` takes its scene."""
+    if is_packed(path := absolute(path)):
+        if data is not None:
+            raise no_photos(path)
+        return open_packed(path, device)
     source = find_checkpoint(path)
     checkpoint = read_run(source)
     if checkpoint["method"] not in all_methods:

@@ -41,6 +41,11 @@ def unpack_outputs(state: dict[str, Any], locate: Callable[[str], Path]) -> Capt
     return CaptureOutputs(**state | {"cameras": Cameras(**state["cameras"]), "scene_box": SceneBox(state["scene_box"])})
 
 
+def image_names(state: dict[str, Any]) -> list[str]:
+    """The photos' stored names, from what `pack_outputs` gave."""
+    return [file["path"] for file in state["image_filenames"]]
+
+
 def _packed(value: Any, folder: Path) -> Any:
     if isinstance(value, np.generic):
         return value.item()

@@ -17,10 +17,11 @@ from PIL import Image
 from core_ns.capture.files import FileFinder
 from core_ns.capture.images import read_size, spread_evenly
 from core_ns.data.dataset import CaptureDataset
+from core_ns.dataparser import FROM_BARE_INPUT
 from core_ns.errors import UserError
 from core_ns.runs.checkpoint import require_entries
 from core_ns.runs.command import running_command
-from core_ns.runs.plain import pack_outputs, unpack_outputs
+from core_ns.runs.plain import image_names, pack_outputs, unpack_outputs
 from core_ns.runs.thumbnails import PHOTO_SIDE, ImageFiles, encode_mask, encode_thumbnail, look_alike, thumbnail_of
 
 DATA_VARIABLE = "FASTFIELDS_DATA"
@@ -35,14 +36,15 @@ class SavedCapture:
     Args:
         state: The entry `capture` of a checkpoint.
         places: Where the capture may be now, the likeliest first.
-        folder_of: Gives the folder that holds the files of the capture at a place, from the splits as saved.
+        folder_of: Gives the folder that holds the files of the capture at a place, from the photos' names and
+            whether they came from a video or bare photos.
     """
 
     def __init__(
         self,
         state: dict[str, Any],
         places: Sequence[Path] = (),
-        folder_of: Callable[[Path, list[DataparserOutputs]], Path] = lambda place, splits: place,
+        folder_of: Callable[[Path, set[str], bool], Path] = lambda place, names, was_bare: place,
     ) -> None:
         require_entries(state, "folder", "splits", "thumbnails", "masks", "samples")
         self.state, self._places, self._folder_of = state, list(places), folder_of
@@ -96,15 +98,15 @@ class SavedCapture:
                 self._move_to(place)
                 break
             except UserError as fault:
-                faults.append(fault)
-        try:
-            if faults and self.place is None:
-                raise faults[0]
-            if split not in self._checked_splits:
+                faults.append(str(fault))
+        if faults and self.place is None:
+            raise photos_needed(faults[0])
+        if split not in self._checked_splits:
+            try:
                 self._check(split, self.get_dataparser_outputs(split), self.folder)
-                self._checked_splits.add(split)
-        except UserError as fault:
-            raise photos_needed(str(fault)) from None
+            except UserError as fault:
+                raise photos_needed(str(fault)) from None
+            self._checked_splits.add(split)
 
     def _check(self, split: str, outputs: DataparserOutputs, place: Path) -> None:
         paths, sample = outputs.image_filenames, self.state["samples"][split]
@@ -121,16 +123,18 @@ class SavedCapture:
             raise UserError(f"{others[0]} is not the photo that the run had, so that is another capture.")
 
     def _move_to(self, place: Path) -> None:
-        folder = self._folder_of(place, [unpack_outputs(state, Path) for state in self.state["splits"].values()])
+        splits = self.state["splits"]
+        names = {name for state in splits.values() for name in image_names(state)}
+        folder = self._folder_of(place, names, bool(splits["train"]["metadata"].get(FROM_BARE_INPUT)))
         finder = FileFinder(folder)
 
         def locate(name: str) -> Path:
             return finder.find(name) or folder / name
 
-        found = {split: unpack_outputs(state, locate) for split, state in self.state["splits"].items()}
+        found = {split: unpack_outputs(state, locate) for split, state in splits.items()}
         self._check("train", found["train"], place)
         for split, outputs in found.items():  # in place, for the datasets that hold them
-            vars(self.get_dataparser_outputs(split)).update(vars(outputs))
+            vars(self._outputs.setdefault(split, outputs)).update(vars(outputs))
         self.state, self.place = self.state | {"folder": str(folder)}, place
 
 

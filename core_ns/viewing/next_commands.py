@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from core_ns.runs.packed.container import is_packed
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,15 @@ TURNTABLE = ExportCommand(
     options={"--seconds": 6},
 )
 SWAY = ExportCommand("Video", "A gentle sway that loops, as an MP4 file.", "ns-mpi video", "video.mp4")
+
+
+def usable_with(path: Path, commands: list[ExportCommand]) -> list[ExportCommand]:
+    """For a packed file, those that open one. They write in a folder of its name, since others may lie beside it."""
+    if not is_packed(path):
+        return commands
+    ours = (command for command in commands if not command.command.startswith("ns-export"))
+    return [replace(command, output=f"{path.stem}/{command.output}") for command in ours]
+
 
 _POINTS = {"--num-points": 1_000_000, "--remove-outliers": True}
 

@@ -37,7 +37,9 @@ def mend_ns_viewer() -> None:
         command.viewer.websocket_port = command.viewer.websocket_port_default
 
     def start_viewer(config: Any, pipeline: FastPipeline, step: int) -> None:
-        show_run(config.viewer, command.load_config, pipeline, Report(step + 1, config.max_num_iterations))
+        report = Report(step + 1, config.max_num_iterations)
+        state: State = "finished" if report.steps_done >= report.planned_steps else "unfinished"
+        serve(config.viewer, command.load_config, pipeline, report, state)
 
     def start_legacy_viewer(config: Any, pipeline: FastPipeline, step: int) -> None:
         pipeline.datamanager.get_datapath = config.get_base_dir  # where it saves camera paths
@@ -48,10 +50,9 @@ def mend_ns_viewer() -> None:
     script["_start_viewer"] = start_viewer if command.vis == "viewer" else start_legacy_viewer
 
 
-def show_run(config: ViewerConfig, config_path: Path, pipeline: FastPipeline, report: Report) -> None:
+def serve(config: ViewerConfig, config_path: Path, pipeline: FastPipeline, report: Report, state: State) -> None:
     """Serve a saved run until Ctrl-C or SIGTERM."""
     stop_request = StopRequest()
-    state: State = "finished" if report.steps_done >= report.planned_steps else "unfinished"
     with stop_request.listening():
         viewer = FastViewer(config, config_path, pipeline, report, state, threading.Lock())
         say("Press Ctrl-C to quit.")

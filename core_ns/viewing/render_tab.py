@@ -14,6 +14,7 @@ from nerfstudio.viewer.render_panel import populate_render_tab
 from viser import GuiEvent, ViserServer
 
 from core_ns.errors import UserError
+from core_ns.runs.packed.container import is_packed
 from core_ns.viewing.camera_path import mend_camera_path
 from core_ns.viewing.dialogs import command_markdown, reporting_errors
 from core_ns.viewing.opening import OpeningView
@@ -56,6 +57,8 @@ class RenderTab:
         client, name, run = event.client, self._controls["Render name"].value, self._config_path.parent
         assert client is not None
         with reporting_errors(client, "The camera path was not saved"):
+            if is_packed(self._config_path):
+                raise UserError("ns-render opens only runs. ns-tensorf video makes a video of a packed file.")
             if self._controls["Duration (sec)"].value * self._controls["FPS"].value < 1:
                 raise UserError("It has no frames. Press Add Keyframe in two places or more.")
             if not name or Path(name).name != name:

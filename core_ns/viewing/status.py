@@ -11,7 +11,8 @@ from viser import Icon, ViserServer
 
 from core_ns.training.progress import Report
 
-State = Literal["training", "paused", "finished", "unfinished"]
+State = Literal["training", "paused", "finished", "unfinished", "saved"]
+"""The last is for a scene of which it is not known how far it was trained."""
 
 _SECONDS_PER_UPDATE = 1.0
 _WORDS = {"paused": "paused and saved", "finished": "finished", "unfinished": "not finished"}
@@ -28,7 +29,7 @@ class StatusPanel:
         self._next_update = 0.0
         self._lock = threading.Lock()
         self._text = server.gui.add_markdown("")
-        self._bar = server.gui.add_progress_bar(0)
+        self._bar = server.gui.add_progress_bar(0, visible=state != "saved")
         self._pause = server.gui.add_button(
             "Pause Training", icon=Icon.PLAYER_PAUSE_FILLED, hint="Also saves, so that commands use what you see."
         )
@@ -80,7 +81,9 @@ class StatusPanel:
         with self._lock:
             report, state = self._report, self._state
             lines = [f"Step: {report.steps_done} of {report.planned_steps}"]
-            if state != "training":
+            if state == "saved":
+                lines = []
+            elif state != "training":
                 lines[0] += f", **{_WORDS[state] if report.steps_done else state}**"
             if report.psnr is not None:
                 lines.append(f"Training PSNR: {report.psnr:.2f} dB")

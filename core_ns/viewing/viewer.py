@@ -24,6 +24,7 @@ from core_ns.training.progress import Report
 from core_ns.viewing.export_tab import ExportTab
 from core_ns.viewing.frustums import TrainingCameras
 from core_ns.viewing.navigation import go_to, open_at
+from core_ns.viewing.next_commands import usable_with
 from core_ns.viewing.painter import STILL_SECONDS, Painter
 from core_ns.viewing.picture import Canvas
 from core_ns.viewing.render_tab import RenderTab
@@ -109,7 +110,7 @@ class FastViewer:
         with tabs.add_tab("Render", Icon.CAMERA):
             self.render_tab = RenderTab(server, panel, config_path, self._opening, note)
         with tabs.add_tab("Export", Icon.PACKAGE_EXPORT):
-            commands = pipeline.export_commands()
+            commands = usable_with(config_path, pipeline.export_commands())
             self._export_tab = ExportTab(
                 server, panel, config_path, commands, note, lambda: self._subject_source() is not None
             )

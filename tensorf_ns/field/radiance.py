@@ -142,7 +142,11 @@ class TensoRFField(Field):
         is_outside = (points - 0.5).abs_().amax(1) > 0.5
         if self.part is not None:
             is_outside |= ~self.part.to(positions.device).contains(positions)
-        return self.density(points, summed=True).masked_fill_(is_outside, _EMPTY_FEATURE)
+        features = self.density(points, summed=True)
+        # A packed field's coding leaves ghosts in the empty cells, which only its stored occupancy knows to be empty.
+        is_empty = self._cell_distances(points) > 0
+        features = torch.where(is_empty, features.clamp(max=self._threshold(OCCUPIED_DEPTH)), features)
+        return features.masked_fill_(is_outside, _EMPTY_FEATURE)
 
     def world_voxel(self, position: Tensor) -> float:
         """The side, in world units, of a cube as large as the voxel at a position [3]."""
