@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from core_ns.export.splats import splat_kernels, tile_kernels
+from core_ns.export.splats import bin_kernels, splat_kernels, tile_kernels
 from core_ns.export.splats.cloud import OPACITY
 from core_ns.export.splats.optimizer import Target
 from core_ns.export.splats.pinhole import Pinhole
@@ -44,35 +44,32 @@ class CpuRasteriser:
     def step(self, target: Target, background: Tensor, rates: Tensor) -> None:
         """Takes one `adam_step` down the gradient of `picture_loss`."""
         camera = target.camera
-        tiles, slots, colours = self._project(camera)
-        sums, is_filled = (
-            scratch(_CPU, int(slots[-1]), tile_kernels.SUMS),
-            torch.zeros(int(slots[-1]), dtype=torch.uint8),
-        )
+        tiles, slots, first_slots, colours = self._project(camera)
+        sums, is_filled = scratch(_CPU, len(slots) + 1, tile_kernels.SUMS), torch.zeros(len(slots), dtype=torch.uint8)
         lighting = torch.cat([torch.tensor(target.gains), background])
         tile_kernels.fit_tiles(*tiles, target.pixels, lighting, camera.stride**2, sums, is_filled)
-        splat_kernels.step_splats(*self._groups(camera), sums, is_filled, slots, colours, rates, self._state)
+        splat_kernels.step_splats(*self._groups(camera), sums, is_filled, slots, first_slots, colours, rates, self._state)
 
     def _groups(self, camera: Pinhole) -> tuple:
         """The arguments with which both kernels over groups begin."""
         return len(self._table), self._table, self._table.shape[1], splat_kernels.pack_camera(camera), self._notes
 
-    def _project(self, camera: Pinhole) -> tuple[tuple, Tensor, Tensor]:
-        """The arguments with which both kernels over tiles begin, each splat's first slot, and the colours as seen."""
+    def _project(self, camera: Pinhole) -> tuple[tuple, Tensor, Tensor, Tensor]:
+        """The arguments with which both kernels over tiles begin, the slots, each splat's first, and its colour."""
         count = len(self._table) * WIDTH
         records, colours = scratch(_CPU, count, tile_kernels.RECORD), scratch(_CPU, count, 3)
-        boxes, depths, keys, slots = (_integers(count + 1) for _ in range(4))
+        boxes, depths, first_slots = (_integers(count + 1) for _ in range(3))
         splat_kernels.project_splats(*self._groups(camera), records, boxes, depths, colours)
 
         across, down = -(-camera.width // tile_kernels.TILE_WIDTH), -(-camera.height // tile_kernels.TILE_HEIGHT)
-        starts = torch.zeros(across * down + 1, dtype=torch.int64)
-        tile_kernels.count_entries(1, boxes, depths, count, across, keys, slots, starts[1:])
-        starts, on_screen = starts.cumsum(0), int(keys[count])
-        keys[:on_screen].numpy().sort()  # NumPy's sort is vectorised, and PyTorch's is not
-        entries, shown = _integers(2 * int(slots[-1])), _integers(int(slots[-1]))
-        tile_kernels.fill_entries(1, boxes, keys, on_screen, across, slots, starts.clone(), entries)
-        lists = records, entries, starts, tile_kernels.SPANS, shown, self._canvases
-        return (across * down, *lists, camera.width, camera.height, self.least_transmittance), slots, colours
+        corners = torch.zeros(down + 1, across + 1, dtype=torch.int64)
+        bin_kernels.count_entries(1, boxes, count, across, corners)
+        starts = torch.nn.functional.pad(corners.cumsum(0).cumsum(1)[:-1, :-1].flatten().cumsum(0), (1, 0))
+        slots, entries, spare = (_integers(int(starts[-1])) for _ in range(3))
+        bin_kernels.fill_entries(1, boxes, depths, count, across, starts.clone(), entries, slots, first_slots)
+        bin_kernels.sort_entries(across * down, starts, entries, spare, _integers(len(self._notes) * bin_kernels.DIGITS))
+        lists = records, slots, entries, starts, tile_kernels.SPANS, spare, self._canvases
+        return (across * down, *lists, camera.width, camera.height, self.least_transmittance), slots, first_slots, colours
 
 
 def _integers(count: int) -> Tensor:

@@ -5,7 +5,6 @@ import math
 import struct
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,8 +28,8 @@ def write_splats(splats: Splats, path: Path) -> None:
     path.write_bytes(ENCODERS[suffix](splats.moved(UPRIGHT[suffix])))
 
 
-def encode_ply(splats: Splats, comment: str | None = None, as_rgb: bool = False) -> bytes:
-    """A binary PLY of the splats as they lie. `as_rgb` gives bytes of the base colour in place of the harmonics."""
+def encode_ply(splats: Splats) -> bytes:
+    """A binary PLY of the splats as they lie."""
     splats = splats.to("cpu")
 
     def numbered(prefix: str, columns: Tensor) -> dict[str, Tensor]:
@@ -38,21 +37,17 @@ def encode_ply(splats: Splats, comment: str | None = None, as_rgb: bool = False)
 
     columns = dict(zip(("x", "y", "z"), splats.means.T, strict=True))
     columns |= dict.fromkeys(("nx", "ny", "nz"), torch.zeros(len(splats)))
-    if as_rgb:
-        columns |= dict(zip(("red", "green", "blue"), _to_bytes(255 * splats.base_colours).T, strict=True))
-    else:
-        columns |= numbered("f_dc", splats.harmonics[:, 0]) | numbered("f_rest", splats.harmonics[:, 1:].mT.flatten(1))
+    columns |= numbered("f_dc", splats.harmonics[:, 0]) | numbered("f_rest", splats.harmonics[:, 1:].mT.flatten(1))
     columns |= {"opacity": splats.opacity_logits} | numbered("scale", splats.log_scales)
     columns |= numbered("rot", torch.nn.functional.normalize(splats.rotations, dim=1))
     header = [
         "ply",
         "format binary_little_endian 1.0",
-        *([f"comment {comment}"] if comment else []),
         f"element vertex {len(splats)}",
-        *(f"property {'float' if column.is_floating_point() else 'uchar'} {name}" for name, column in columns.items()),
+        *(f"property float {name}" for name in columns),
         "end_header\n",
     ]
-    return "\n".join(header).encode() + np.rec.fromarrays([column.numpy() for column in columns.values()]).tobytes()
+    return "\n".join(header).encode() + torch.stack(list(columns.values()), 1).numpy().tobytes()
 
 
 def encode_spz(splats: Splats) -> bytes:

@@ -7,6 +7,7 @@ one register and the group is one run of memory. The projection is gsplat's.
 import numpy as np
 import torch
 
+from core_ns.export.splats.bin_kernels import pack_box
 from core_ns.export.splats.cloud import COLOUR, DIRECTIONAL, MEAN, OPACITY, ROTATION, SCALE
 from core_ns.export.splats.harmonics import CONSTANT, directional_harmonics
 from core_ns.export.splats.optimizer import (
@@ -39,7 +40,6 @@ from core_ns.export.splats.tile_kernels import (
     SUM_COVERAGE,
     SUM_ERROR,
     SUMS,
-    pack_box,
 )
 from core_ns.kernels.language import (
     Bytes,
@@ -47,6 +47,7 @@ from core_ns.kernels.language import (
     Ints,
     Lanes,
     Work,
+    add,
     any_nonzero,
     broadcast,
     f32,
@@ -269,15 +270,19 @@ def project_splats(
 
 
 @inline
-def _gather_sums(sums: Floats, is_filled: Bytes, slots: Ints, first: int, notes: Floats, note: int) -> None:
-    """Adds up each splat's slots, and notes the sums as lanes."""
-    for index in range(SUMS):
-        _put(notes, note, index, broadcast(0.0))
+def _gather_sums(sums: Floats, is_filled: Bytes, slots: Ints, first: int, end: int, notes: Floats, note: int) -> None:
+    """Adds up the slots of each splat of a group, and notes the sums as lanes."""
+    rows, zero = note + RECORD * WIDTH, broadcast(0.0)
+    for index in range(RECORD):
+        _put(notes, rows, index, zero)
+    # Whole registers, and a choice in place of a branch. What they read past a slot lands in the rows' padding.
+    for slot in range(first, end):
+        row, flag = rows + (slots[slot] >> 12 & WIDTH - 1) * RECORD, broadcast(f32(is_filled[slot]))
+        for start in range(0, SUMS, WIDTH):
+            add(notes, row + start, WIDTH, where_positive(flag, load(sums, slot * SUMS + start, WIDTH), zero))
     for lane in range(WIDTH):
-        for slot in range(slots[first + lane], slots[first + lane + 1]):
-            if is_filled[slot]:
-                for index in range(SUMS):
-                    notes[note + index * WIDTH + lane] += sums[slot * SUMS + index]
+        for index in range(SUMS):
+            notes[note + index * WIDTH + lane] = notes[rows + lane * RECORD + index]
 
 
 @inline
@@ -330,6 +335,7 @@ def step_splats(
     sums: Floats,
     is_filled: Bytes,
     slots: Ints,
+    first_slots: Ints,
     colours: Floats,
     rates: Floats,
     states: Floats,
@@ -337,9 +343,9 @@ def step_splats(
     """`adam_step` for those splats of a group that showed."""
     group, first, note, zero = work.item * columns * WIDTH, work.item * WIDTH, work.part * NOTES, broadcast(0.0)
     state = work.item * STATE * WIDTH
-    if slots[first] == slots[first + WIDTH]:
+    if first_slots[first] == first_slots[first + WIDTH]:
         return
-    _gather_sums(sums, is_filled, slots, first, notes, note)
+    _gather_sums(sums, is_filled, slots, first_slots[first], first_slots[first + WIDTH], notes, note)
     coverage = _get(notes, note, SUM_COVERAGE)
     if not any_nonzero(coverage):
         return

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from core_ns.export.splats.bin_kernels import SLOT_MASK
 from core_ns.export.splats.optimizer import SOFTNESS
 from core_ns.kernels.language import (
     Bytes,
@@ -85,57 +86,6 @@ SPANS = _span_masks()
 
 
 @inline
-def pack_box(left: int, right: int, top: int, bottom: int) -> int:
-    """A splat's first and last column and row of blocks, as one number that is never negative."""
-    return left | right << 15 | top << 30 | bottom << 45
-
-
-@inline
-def _unpack_box(box: int) -> tuple[int, int, int, int]:
-    return box & 32767, box >> 15 & 32767, box >> 30 & 32767, box >> 45
-
-
-@kernel(cpu_only=True)
-def count_entries(
-    work: Work, boxes: Ints, depth_bits: Ints, count: int, across: int, keys: Ints, slots: Ints, ends: Ints
-) -> None:
-    """One item. Lists the splats on the screen under sort keys, whose number goes to `keys[count]`, gives each splat a
-    slot for each of its tiles, and counts each tile's entries.
-    """
-    shown, slot = 0, 0
-    for splat in range(count):
-        slots[splat] = slot
-        if boxes[splat] >= 0:
-            keys[shown] = depth_bits[splat] << 32 | splat
-            shown += 1
-            left, right, top, bottom = _unpack_box(boxes[splat])
-            for row in range(top >> 3, (bottom >> 3) + 1):
-                for column in range(left >> 3, (right >> 3) + 1):
-                    ends[row * across + column] += 1
-                    slot += 1
-    slots[count], keys[count] = slot, shown
-
-
-@kernel(cpu_only=True)
-def fill_entries(
-    work: Work, boxes: Ints, keys: Ints, shown: int, across: int, slots: Ints, cursors: Ints, entries: Ints
-) -> None:
-    """One item. Appends the splats to their tiles in the order of `keys`, as pairs: splat and spans, and slot."""
-    for position in range(shown):
-        splat = keys[position] & 0xFFFFFFFF
-        slot = slots[splat]
-        left, right, top, bottom = _unpack_box(boxes[splat])
-        for row in range(top >> 3, (bottom >> 3) + 1):
-            rows = 8 * max(top - 8 * row, 0) + min(bottom - 8 * row, 7)
-            for column in range(left >> 3, (right >> 3) + 1):
-                columns = 8 * max(left - 8 * column, 0) + min(right - 8 * column, 7)
-                entry = cursors[row * across + column]
-                cursors[row * across + column] = entry + 1
-                entries[2 * entry], entries[2 * entry + 1] = splat << 12 | rows << 6 | columns, slot
-                slot += 1
-
-
-@inline
 def _get(canvas: Floats, start: int) -> Lanes:
     return load(canvas, start, WIDTH)
 
@@ -174,6 +124,7 @@ def _clear_blocks(canvas: Floats, base: int, least_transmittance: float) -> int:
 @inline
 def _blend(
     records: Floats,
+    slots: Ints,
     entries: Ints,
     first: int,
     end: int,
@@ -192,8 +143,9 @@ def _blend(
             store(canvas, block + _COLOUR + channel * WIDTH, WIDTH, broadcast(0.0))
     clear, visits, kept = -1, 0, first
     for entry in range(first, end):
-        prefetch(records, (entries[2 * min(entry + _LOOKAHEAD, end - 1)] >> 12) * RECORD)
-        word = entries[2 * entry]
+        prefetch(records, (slots[entries[min(entry + _LOOKAHEAD, end - 1)] & SLOT_MASK] >> 12) * RECORD)
+        slot = entries[entry] & SLOT_MASK
+        word = slots[slot]
         blocks = spans[word & 63] & spans[64 + (word >> 6 & 63)] & clear
         if blocks == 0:
             continue
@@ -213,7 +165,7 @@ def _blend(
             store(canvas, colour + 2 * WIDTH, WIDTH, _get(canvas, colour + 2 * WIDTH) + weight * blue)
             touched |= any_nonzero(alpha) << bit
             visits += 1
-        entries[2 * kept], entries[2 * kept + 1], shown[kept] = word, entries[2 * entry + 1], touched
+        entries[kept], shown[kept] = slot, touched
         kept += touched != 0
         if visits > _BLOCKS_PER_SWEEP:
             clear, visits = _clear_blocks(canvas, base, least_transmittance), 0
@@ -239,6 +191,7 @@ def _place(base: int, row: int, column: int) -> int:
 def draw_tiles(
     work: Work,
     records: Floats,
+    slots: Ints,
     entries: Ints,
     starts: Ints,
     spans: Ints,
@@ -252,7 +205,7 @@ def draw_tiles(
     """Writes a tile of the premultiplied picture [H, W, 4]."""
     base, first, end = work.part * _CANVAS, starts[work.item], starts[work.item + 1]
     left, top = _corner(work.item, width)
-    _blend(records, entries, first, end, spans, left, top, least_transmittance, canvas, base, shown)
+    _blend(records, slots, entries, first, end, spans, left, top, least_transmittance, canvas, base, shown)
     for row in range(min(TILE_HEIGHT, height - top)):
         for column in range(min(TILE_WIDTH, width - left)):
             place, pixel = _place(base, row, column), 4 * ((top + row) * width + left + column)
@@ -299,6 +252,7 @@ def _start_backward(canvas: Floats, block: int, lighting: Floats, pixel_area: fl
 def fit_tiles(
     work: Work,
     records: Floats,
+    slots: Ints,
     entries: Ints,
     starts: Ints,
     spans: Ints,
@@ -318,13 +272,14 @@ def fit_tiles(
     if first == end:
         return
     left, top = _corner(work.item, width)
-    end = _blend(records, entries, first, end, spans, left, top, least_transmittance, canvas, base, shown)
+    end = _blend(records, slots, entries, first, end, spans, left, top, least_transmittance, canvas, base, shown)
     _read_target(pixels, width, height, left, top, canvas, base)
     for block in range(base, base + _CANVAS, _BLOCK):
         _start_backward(canvas, block, lighting, pixel_area)
     for entry in range(first, end):
-        at, slot, blocks = (entries[2 * entry] >> 12) * RECORD, entries[2 * entry + 1], shown[entry]
-        prefetch(sums, entries[2 * min(entry + _LOOKAHEAD, end - 1) + 1] * SUMS)
+        slot, blocks = entries[entry], shown[entry]
+        at = (slots[slot] >> 12) * RECORD
+        prefetch(sums, entries[min(entry + _LOOKAHEAD, end - 1)] * SUMS)
         footprint = _footprint(records, at, left, top)
         red, green, blue = records[at + RED], records[at + GREEN], records[at + BLUE]
         sum_0 = sum_1 = sum_2 = sum_11 = sum_12 = sum_22 = broadcast(0.0)
@@ -355,7 +310,10 @@ def fit_tiles(
             sum_11 += v_1 * e_1
             sum_12 += v_1 * e_2
             sum_22 += v_2 * e_2
-        gathered = sum_0, sum_1, sum_2, sum_11, sum_12, sum_22, sum_red, sum_green, sum_blue, coverage, error
-        for index in range(SUMS):
-            sums[slot * SUMS + index] = total(gathered[index])
+        at = slot * SUMS
+        sums[at + SUM], sums[at + SUM_1], sums[at + SUM_2] = total(sum_0), total(sum_1), total(sum_2)
+        sums[at + SUM_11], sums[at + SUM_12], sums[at + SUM_22] = total(sum_11), total(sum_12), total(sum_22)
+        sums[at + SUM_COLOUR], sums[at + SUM_COLOUR + 1] = total(sum_red), total(sum_green)
+        sums[at + SUM_COLOUR + 2] = total(sum_blue)
+        sums[at + SUM_COVERAGE], sums[at + SUM_ERROR] = total(coverage), total(error)
         is_filled[slot] = 1
