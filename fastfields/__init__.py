@@ -11,5 +11,6 @@ with fastfields_warnings.hidden():
     from fastfields.factors import FactoredGrid, Factors
     from fastfields.runs import load, train
     from fastfields.scene import Picture, Scene
+    from fastfields.splats import Splats
 
-__all__ = ["Camera", "FactoredGrid", "Factors", "Picture", "Scene", "UserError", "load", "train"]
+__all__ = ["Camera", "FactoredGrid", "Factors", "Picture", "Scene", "Splats", "UserError", "load", "train"]

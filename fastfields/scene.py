@@ -21,6 +21,7 @@ from core_ns.space.crop import Crop
 from fastfields.camera import Camera, model_camera, public_cameras
 from fastfields.factors import Factors, factored_grid
 from fastfields.quiet import quietly
+from fastfields.splats import Splats
 from tensorf_ns.field.radiance import TensoRFField
 
 if TYPE_CHECKING:
@@ -204,6 +205,22 @@ class Scene:
 
         with quietly(not verbose):
             export_packed(self._scene, Path(path), megabytes)
+
+    def splats(
+        self, max_splats: int | None = None, steps: int | None = None, degree: int = 3, verbose: bool = False
+    ) -> Splats:
+        """Gaussian splats, as `ns-tensorf splats` fits them: to the photos, or to the field where those are gone.
+
+        Args:
+            max_splats: By default 200,000 for an object and 300,000 for a whole scene, or fewer for small photos.
+            steps: Of the fit. By default 3,000 for an object and 2,000 for a whole scene, or fewer for few photos.
+            degree: Of the spherical harmonics, from 0 to 3.
+            verbose: Print the progress.
+        """
+        from tensorf_ns.export.splats.make import make_splats
+
+        with quietly(not verbose):
+            return Splats(make_splats(self._scene, max_splats, steps, degree), self._scene)
 
     def _in_model_frame(self, points: ArrayLike) -> Tensor:
         given = np.asarray(points, dtype=np.float64)

@@ -46,6 +46,34 @@ def mesh(
     export_mesh(open_scene(load_config, data), output, resolution, max_faces, frame, crop)
 
 
+def splats(
+    load_config: Path,
+    output: Path,
+    max_splats: int | None = None,
+    steps: int | None = None,
+    degree: Literal[0, 1, 2, 3] = 3,
+    crop: CropFlags = WHOLE,
+    data: Path | None = None,
+) -> None:
+    """Write Gaussian splats, seeded from the field and fitted to the photos.
+
+    Args:
+        load_config: The config.yml or the folder of a run of tensorf-vm, tensorf-cp or tensorf-camp, or a packed file.
+        output: A file that ends in .ply, or in .spz for a tenth of the size.
+        max_splats: By default 200,000 for an object and 300,000 for a whole scene, or fewer if the photos are small.
+        steps: Of the fit. By default 3,000 for an object and 2,000 for a whole scene, or fewer if the photos are few.
+        degree: Of the spherical harmonics. With 0 a splat has one colour from every side.
+        data: The capture's new place. Without the photos, the field's own pictures are fitted.
+    """
+    from core_ns.runs.opening import open_scene
+    from tensorf_ns.export.splats.make import export_splats
+
+    scene = open_scene(load_config, data)
+    if data is not None:
+        scene.views("train").find_photos()  # a wrong place is refused, where a lost capture is done without
+    export_splats(scene, output, max_splats, steps, degree, crop)
+
+
 def video(
     load_config: Path,
     output: Path,
@@ -104,4 +132,4 @@ def view(scene: tyro.conf.Positional[Path], viewer: Address = Address()) -> None
 
 def entrypoint() -> None:
     report_errors_plainly()
-    tyro.extras.subcommand_cli_from_dict({"mesh": mesh, "video": video, "pack": pack, "view": view})
+    tyro.extras.subcommand_cli_from_dict({"mesh": mesh, "splats": splats, "video": video, "pack": pack, "view": view})

@@ -11,7 +11,9 @@ from nerfstudio.engine.trainer import TrainerConfig
 from torch import Tensor
 
 from core_ns.datamanager import FastDataManager
+from core_ns.export.splats.cloud import Splats
 from core_ns.pipeline import FastPipeline
+from core_ns.space.crop import Crop
 from core_ns.system.console import say
 from core_ns.system.memory import require_memory
 from core_ns.training import ranks
@@ -19,7 +21,7 @@ from core_ns.training.optimizers import FastOptimizers
 from core_ns.viewing.next_commands import TURNTABLE, ExportCommand
 from core_ns.viewing.subject_switch import ModelSource
 from tensorf_ns.config import TensoRFPipelineConfig
-from tensorf_ns.export.cropping import follow_subject
+from tensorf_ns.export.cropping import cropped, follow_subject
 from tensorf_ns.field.placement import space_for
 from tensorf_ns.model import TensoRFModel
 from tensorf_ns.optimizer import PenalisedFactors, TableAdam
@@ -31,6 +33,13 @@ from tensorf_ns.training.shrinking import content_bounds
 _SHADED_PER_RAY, _MARCHED_PER_SHADED = 2, 6
 _LEAST_RAYS = 256
 _BYTES_PER_VALUE = 20  # the float32 value, its gradient and moments, and the copies made by a resize or a save
+_SPLATS = ExportCommand(
+    "Gaussian splats",
+    "For splat viewers and editors, as a PLY or SPZ file.",
+    "ns-tensorf splats",
+    "splats.ply",
+    takes_crop=True,
+)
 
 
 class TensoRFPipeline(FastPipeline):
@@ -107,10 +116,17 @@ class TensoRFPipeline(FastPipeline):
         packed = "The whole scene in a few megabytes, safe to send. ns-tensorf view opens it."
         return [
             ExportCommand("Mesh", about, "ns-tensorf mesh", "mesh.ply", takes_crop=True),
+            _SPLATS,
             TURNTABLE,
             ExportCommand("Packed file", packed, "ns-tensorf pack", "scene.ffscene", takes_crop=True),
             *super().export_commands(),
         ]
+
+    def splats(self, crop: Crop) -> Splats:
+        """What `ns-export gaussian-splat` writes."""
+        from tensorf_ns.export.splats.make import make_splats
+
+        return make_splats(cropped(self.scene(), crop))
 
     def subject_isolator(self) -> Callable[[], ModelSource]:
         return lambda: follow_subject(self.scene())

@@ -1,6 +1,6 @@
 """The one adapter between nerfstudio's commands and our exports.
 
-ns-export offers no hook, so four of its functions are wrapped. The wrappers are set only once it has opened a run of
+ns-export offers no hook, so five of its functions are wrapped. The wrappers are set only once it has opened a run of
 ours, and pass any other pipeline straight on. Every command imports this module, so the exports are imported on use.
 """
 
@@ -24,6 +24,7 @@ from core_ns.errors import UserError, nothing_to_export
 from core_ns.export.stock_outputs import FUSED_MESH, guard_captures
 from core_ns.runs.command import running_command
 from core_ns.runs.scene import capture_files
+from core_ns.space.crop import Crop
 
 _PATIENCE = 64
 """Batches of rays before a point cloud's progress is judged. At the default size that is two million rays."""
@@ -43,7 +44,9 @@ def adapt_command(pipeline: Any) -> None:
     if not kind.startswith("Export"):
         return
     if kind == "ExportGaussianSplat":
-        raise UserError("ns-export gaussian-splat takes only runs of splatfacto. Try pointcloud or poisson.")
+        if not hasattr(pipeline, "splats"):
+            raise UserError("ns-export gaussian-splat takes only runs of TensoRF or splatfacto. Try pointcloud.")
+        _wrap(sys.modules["nerfstudio.utils.eval_utils"], "eval_load_checkpoint", _loaded_as_splats)
     if kind == "ExportMarchingCubesMesh":
         require_cuda()
     datamanager.draws_colours = False
@@ -115,6 +118,17 @@ def _point_cloud(stock: Callable[..., Any], pipeline: Any, crop_obb: OrientedBox
         linear, normals = pipeline.scene().to_input_frame[:3, :3], np.asarray(cloud.normals)
         normals[:] = normals @ (linear / linear[0].norm()).T.numpy()
     return cloud
+
+
+def _loaded_as_splats(stock: Callable[..., Any], config: Any, pipeline: Any) -> Any:
+    """The command writes only a model of splatfacto, so one takes the field's place."""
+    from core_ns.export.splats.splatfacto import FittedSplatfacto
+
+    loaded, flags = stock(config, pipeline), _flags_of[pipeline]
+    crop = Crop(obb_center=flags.obb_center, obb_rotation=flags.obb_rotation, obb_scale=flags.obb_scale)
+    pipeline._model = FittedSplatfacto(pipeline.splats(crop))
+    flags.obb_scale = None  # the splats draw the crop already, and those just outside it help to
+    return loaded
 
 
 def _poses_of_files(stock: Callable[..., Any], pipeline: Any) -> Any:

@@ -55,6 +55,9 @@ def _capture_folder(data: Path) -> Path | None:
 def _outputs(flags: Any) -> list[tuple[str, Path, list[str]]]:
     """The command, and each folder that it writes in with globs of the files."""
     kind = type(flags).__name__
+    if kind == "ExportGaussianSplat":
+        path = flags.output_dir / flags.output_filename
+        return [("ns-export", path.parent, [glob.escape(path.name)])]
     if kind in _EXPORTS:
         names = _EXPORTS[kind] + ["point_cloud.ply"] * getattr(flags, "save_point_cloud", False)
         is_textured = hasattr(flags, "unwrap_method") and getattr(flags, "texture_method", "nerf") == "nerf"

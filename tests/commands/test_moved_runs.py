@@ -62,9 +62,8 @@ def test_ns_export(moved, subcommand, flags, name, tmp_path):
     assert_lies_on_the_demo(tmp_path / name, 1 / scale)
 
 
-def test_ns_export_lists_the_cameras_and_says_what_it_cannot_do(moved, tmp_path):
+def test_ns_export_lists_the_cameras(moved, tmp_path):
     flags = "--load-config", moved[0] / "config.yml", "--output-dir", tmp_path
-    assert_refused("only runs of splatfacto", tmp_path, "ns-export gaussian-splat", *flags)
     succeed("ns-export cameras", *flags)
     assert len(json.loads((tmp_path / "transforms_train.json").read_text())) == 16
 

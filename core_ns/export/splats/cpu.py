@@ -48,7 +48,9 @@ class CpuRasteriser:
         sums, is_filled = scratch(_CPU, len(slots) + 1, tile_kernels.SUMS), torch.zeros(len(slots), dtype=torch.uint8)
         lighting = torch.cat([torch.tensor(target.gains), background])
         tile_kernels.fit_tiles(*tiles, target.pixels, lighting, camera.stride**2, sums, is_filled)
-        splat_kernels.step_splats(*self._groups(camera), sums, is_filled, slots, first_slots, colours, rates, self._state)
+        splat_kernels.step_splats(
+            *self._groups(camera), sums, is_filled, slots, first_slots, colours, rates, self._state
+        )
 
     def _groups(self, camera: Pinhole) -> tuple:
         """The arguments with which both kernels over groups begin."""
@@ -67,9 +69,16 @@ class CpuRasteriser:
         starts = torch.nn.functional.pad(corners.cumsum(0).cumsum(1)[:-1, :-1].flatten().cumsum(0), (1, 0))
         slots, entries, spare = (_integers(int(starts[-1])) for _ in range(3))
         bin_kernels.fill_entries(1, boxes, depths, count, across, starts.clone(), entries, slots, first_slots)
-        bin_kernels.sort_entries(across * down, starts, entries, spare, _integers(len(self._notes) * bin_kernels.DIGITS))
+        bin_kernels.sort_entries(
+            across * down, starts, entries, spare, _integers(len(self._notes) * bin_kernels.DIGITS)
+        )
         lists = records, slots, entries, starts, tile_kernels.SPANS, spare, self._canvases
-        return (across * down, *lists, camera.width, camera.height, self.least_transmittance), slots, first_slots, colours
+        return (
+            (across * down, *lists, camera.width, camera.height, self.least_transmittance),
+            slots,
+            first_slots,
+            colours,
+        )
 
 
 def _integers(count: int) -> Tensor:

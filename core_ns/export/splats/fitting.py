@@ -7,8 +7,8 @@ import random
 from collections.abc import Iterator, Sequence
 
 import torch
-from rich.progress import track
 from nerfstudio.utils.rich_utils import CONSOLE
+from rich.progress import track
 from torch import Tensor
 
 from core_ns.export.splats.cloud import Splats, morton_order

@@ -54,7 +54,9 @@ def make_splats(scene: Scene, max_splats: int | None = None, steps: int | None =
     field, cameras = scene.model.field, training_pinholes(scene)
     is_object = not field.space.has_backdrop or field.part is not None
     pixels = sum(camera.width * camera.height for camera in cameras)
-    budget = max_splats or min(OBJECT_BUDGET if is_object else SCENE_BUDGET, max(pixels // _PIXELS_PER_SPLAT, BUDGETS[0]))
+    budget = max_splats or min(
+        OBJECT_BUDGET if is_object else SCENE_BUDGET, max(pixels // _PIXELS_PER_SPLAT, BUDGETS[0])
+    )
     steps = steps or min(OBJECT_STEPS if is_object else SCENE_STEPS, max(_STEPS_PER_VIEW * len(cameras), _FEWEST_STEPS))
     require_memory(budget * _BYTES_PER_SPLAT, f"Fitting {budget:,} splats", "Lower --max-splats.", scene.device)
     compile_kernels(scene.device, {"core_ns"}, say)

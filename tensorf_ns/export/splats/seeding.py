@@ -32,9 +32,13 @@ def seed_splats(scene: Scene, targets: list[Target], count: int, degree: int) ->
     """At most `count` splats on the scene's device. There are none where no picture shows anything."""
     generator = torch.Generator().manual_seed(0)
     sizes = [target.camera.width * target.camera.height for target in targets]
-    pictures = [each.thinned(math.ceil(math.sqrt(size / _EDGE_PIXELS)), 0, 0) for each, size in zip(targets, sizes, strict=True)]
+    pictures = [
+        each.thinned(math.ceil(math.sqrt(size / _EDGE_PIXELS)), 0, 0) for each, size in zip(targets, sizes, strict=True)
+    ]
     chances = [_chances(picture) for picture in pictures]
-    shares = torch.tensor([0.0] + [float(chance.sum()) * each.camera.stride**2 for chance, each in zip(chances, pictures, strict=True)])
+    shares = torch.tensor(
+        [0.0] + [float(chance.sum()) * each.camera.stride**2 for chance, each in zip(chances, pictures, strict=True)]
+    )
     counts = (count * shares.double().cumsum(0) / shares.double().sum().clamp(min=1e-9)).round().long().diff().tolist()
     found = [
         _seed_picture(scene, picture, torch.multinomial(chance.flatten(), wanted, True, generator=generator), generator)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from benchmarks.splat_files import ply_columns, read_ply, read_spz
 from core_ns.export.splats.cpu import CpuRasteriser
 from core_ns.export.splats.files import encode_ply, encode_spz, write_splats
 from core_ns.viewing.metrics import psnr
 from tests.core_ns.export.splats.examples import random_pinhole, random_pose, random_splats
-from tests.core_ns.export.splats.readers import ply_columns, read_ply, read_spz
 
 
 def picture(splats, camera):

@@ -1,4 +1,4 @@
-"""Reads the two formats by their specifications, with none of the writers' code."""
+"""Reads PLY and SPZ files of splats by their specifications, with none of the writers' code."""
 
 import gzip
 import math
@@ -10,7 +10,7 @@ import torch
 from core_ns.export.splats.cloud import Splats
 
 
-def ply_columns(content):
+def ply_columns(content: bytes) -> np.ndarray:
     header, _, body = content.partition(b"end_header\n")
     lines = [line.split() for line in header.decode().splitlines()]
     assert lines[:2] == [["ply"], ["format", "binary_little_endian", "1.0"]]
@@ -20,11 +20,11 @@ def ply_columns(content):
     return columns
 
 
-def read_ply(content):
+def read_ply(content: bytes) -> Splats:
     columns = ply_columns(content)
 
-    def take(*prefixes):
-        names = [name for name in columns.dtype.names if name.startswith(prefixes)]
+    def take(*prefixes: str) -> torch.Tensor:
+        names = [name for name in columns.dtype.names or () if name.startswith(prefixes)]
         return torch.tensor(np.array([columns[name] for name in names], np.float32).reshape(-1, len(columns)).T)
 
     rest = take("f_rest")
@@ -32,7 +32,7 @@ def read_ply(content):
     return Splats(take("x", "y", "z"), take("scale"), take("rot"), take("opacity")[:, 0], harmonics)
 
 
-def read_spz(content):
+def read_spz(content: bytes) -> Splats:
     content = gzip.decompress(content)
     magic, version, count, degree, fractional_bits, flags, reserved = struct.unpack_from("<IIIBBBB", content)
     assert (magic, version, flags, reserved) == (0x5053474E, 3, 0, 0)
@@ -40,16 +40,16 @@ def read_spz(content):
     streams = torch.tensor(np.frombuffer(content, np.uint8, offset=16)).long().split([count * each for each in widths])
     positions, alphas, colours, scales, rotations, harmonics = streams
     fixed = positions.view(count, 3, 3) @ torch.tensor([1, 1 << 8, 1 << 16])
-    quaternions = []
-    for word in (rotations.view(count, 4) @ torch.tensor([1, 1 << 8, 1 << 16, 1 << 24])).tolist():
-        xyzw = [(-1) ** (word >> shift + 9 & 1) * (word >> shift & 511) / 511 / math.sqrt(2) for shift in (20, 10, 0)]
-        xyzw.insert(word >> 30, math.sqrt(1 - sum(each**2 for each in xyzw)))
-        quaternions.append(xyzw[3:] + xyzw[:3])
+    words = (rotations.view(count, 4) @ torch.tensor([1, 1 << 8, 1 << 16, 1 << 24]))[:, None]
+    codes = words >> torch.tensor([20, 10, 0])
+    others, xyzw = (1 - 2 * (codes >> 9 & 1)) * (codes & 511) / 511 / math.sqrt(2), torch.empty(count, 4)
+    is_largest = torch.arange(4) == words >> 30
+    xyzw[is_largest], xyzw[~is_largest] = (1 - others.square().sum(1)).sqrt(), others.flatten()
     base, rest = (colours / 255 - 0.5) / 0.15, (harmonics - 128) / 128
     return Splats(
         (fixed - (fixed >> 23 << 24)) / 2**fractional_bits,
         scales.view(count, 3) / 16 - 10,
-        torch.tensor(quaternions),
+        xyzw.roll(1, 1),
         (alphas / 255).logit(1e-6),
         torch.cat([base.view(count, 1, 3), rest.view(count, widths[-1] // 3, 3)], 1),
     )
