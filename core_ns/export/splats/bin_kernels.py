@@ -50,7 +50,7 @@ def fill_entries(
     slots: Ints,
     first_slots: Ints,
 ) -> None:
-    """One item. Appends the splats to their tiles. A slot holds its splat, then 6 bits each for its rows and columns."""
+    """One item. Appends the splats to their tiles. A slot holds its splat, then 6 bits each of rows and columns."""
     slot = 0
     for splat in range(count):
         first_slots[splat] = slot

@@ -82,7 +82,8 @@ def _seed_picture(scene: Scene, picture: Target, places: Tensor, generator: torc
     outputs = render_in_chunks(scene.model, rays, "accumulation", "depth", "normals")
     is_hit = outputs["accumulation"][:, 0] > 0.5
     depths, normals = outputs["depth"], normalize(2 * outputs["normals"] - 1, dim=1)
-    if (is_far := is_hit & (depths[:, 0] > 0.999 * 4 * (camera.pose[:, 3].norm() + 2))).any():
+    # The model's depth has one limit for all rays of a camera, and a sky at that distance would shift as one moves.
+    if (is_far := is_hit & (depths[:, 0] == depths.max())).sum() > 1:
         depths[is_far] += _farther(scene, rays[is_far], depths[is_far])
         normals[is_far] = rays.directions[is_far]
     colours = (picture.pixels.flatten(0, 1)[places, :3] / 255 / torch.tensor(picture.gains)).to(scene.device)
@@ -91,6 +92,6 @@ def _seed_picture(scene: Scene, picture: Target, places: Tensor, generator: torc
 
 
 def _farther(scene: Scene, rays: RayBundle, depths: Tensor) -> Tensor:
-    """How far [R, 1] the rays go on past `depths`. The model's depth stops short of the sky, which would then shift."""
+    """How far [R, 1] the rays go on past `depths`."""
     rays.origins = rays.origins + depths * rays.directions
     return render_in_chunks(scene.model, rays, "depth")["depth"]
