@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import io
+import sys
 
 import torch
 from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.utils.rich_utils import CONSOLE
 from torch import Tensor
 
 from core_ns.cameras.rays import has_common_models, to_table
@@ -31,7 +35,8 @@ def rasteriser_for(rows: Tensor, state: Tensor | None = None) -> Rasteriser:
 def has_gsplat(device: torch.device) -> bool:
     """Whether gsplat's CUDA code runs. Its first use compiles it, which needs the CUDA toolkit and a C++ compiler."""
     try:
-        GsplatRasteriser(torch.ones(1, 14, device=device)).draw(Pinhole(torch.eye(3, 4), 1, 1, 1, 1, 2, 2))
+        with contextlib.redirect_stdout(io.StringIO() if CONSOLE.quiet else sys.stdout):  # it has a console of its own
+            GsplatRasteriser(-torch.ones(1, 14, device=device)).draw(Pinhole(torch.eye(3, 4), 1, 1, 1, 1, 2, 2))
     except Exception as error:  # a missing or mismatched toolkit fails in many ways
         cause = "nvcc is missing" if isinstance(error, AttributeError) else str(error).partition("\n")[0][:120]
         say(f"Splats are drawn on the CPU, since gsplat could not build its CUDA code ({cause}).")
