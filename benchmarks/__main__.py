@@ -21,6 +21,7 @@ def main(
     output_dir: Path = Path("outputs/benchmarks"),
     stock_step_seconds: float | None = None,
     lpips: bool = True,
+    released: Path | None = None,
 ) -> None:
     """Run the cases of benchmarks/cases.py, add each result to results.json, and print the latest of every case.
 
@@ -30,6 +31,7 @@ def main(
         output_dir: Where results.json, the runs and their logs go.
         stock_step_seconds: Scale the budgets by this step time of the built-in tensorf, instead of measuring it.
         lpips: Score the MPIs by LPIPS too, which needs a download.
+        released: A virtual environment with release 0.1.0, for the cases that run it side by side.
     """
     if unknown := [name for name in only if name not in CASES]:
         sys.exit(f"There is no case {', '.join(unknown)}. The cases are: {', '.join(CASES)}")
@@ -42,7 +44,9 @@ def main(
     except CannotMeasure as error:
         sys.exit(f"Cannot time the built-in tensorf on {data / 'lego'}: {error}")
     latest = {result["case"]: result for result in history}
-    bench = Bench(data, output_dir.absolute() / "captures", stock_step_seconds, latest, lpips)
+    bench = Bench(
+        data, output_dir.absolute() / "captures", stock_step_seconds, latest, lpips, released and released.absolute()
+    )
 
     failures = []
     for name in only or CASES:

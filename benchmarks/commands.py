@@ -30,11 +30,17 @@ def registering(method: str) -> dict[str, str]:
 
 
 def train(
-    folder: Path, method: str, scene: Path, steps: int | None, flags: tuple[str, ...] = (), **variables: str
+    folder: Path,
+    method: str,
+    scene: Path,
+    steps: int | None,
+    flags: tuple[str, ...] = (),
+    commands: Path | None = None,
+    **variables: str,
 ) -> tuple[Path, Usage]:
     usage = run_measured(
         folder / "train.log",
-        *(tool("ns-train"), method, "--data", scene, "--output-dir", folder / "runs"),
+        *(tool("ns-train", commands), method, "--data", scene, "--output-dir", folder / "runs"),
         *("--viewer.quit-on-train-completion", True),
         *(("--max-num-iterations", steps) if steps else ()),
         *flags,
@@ -44,11 +50,13 @@ def train(
     return config.parent, usage
 
 
-def evaluate(folder: Path, method: str, run: Path, with_lpips: bool = False, **variables: str) -> Figures:
+def evaluate(
+    folder: Path, method: str, run: Path, with_lpips: bool = False, commands: Path | None = None, **variables: str
+) -> Figures:
     scores = folder / "scores.json"
     flags = ("--load-config", run / "config.yml", "--output-path", scores)
     variables |= registering(method) | ({"FASTFIELDS_LPIPS": "1"} if with_lpips else {})
-    run_measured(folder / "eval.log", tool("ns-eval"), *flags, variables=variables)
+    run_measured(folder / "eval.log", tool("ns-eval", commands), *flags, variables=variables)
     evaluation = json.loads(scores.read_text())
     return {
         **{name: score for name, score in evaluation["results"].items() if name in SCORES},

@@ -63,6 +63,8 @@ class Bench:
     results: dict[str, Figures]
     """The latest result of each case, which later cases build on."""
     with_lpips: bool = True
+    released: Path | None = None
+    """A virtual environment with release 0.1.0."""
     _warmed_up: set[str] = field(default_factory=set)
 
     def measure(self, case: Case, folder: Path) -> Figures:

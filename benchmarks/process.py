@@ -28,9 +28,9 @@ class Usage:
     cpu_seconds: float
 
 
-def tool(name: str) -> Path:
-    """A command of the running environment, which need not be activated."""
-    return Path(sys.executable).with_name(name)
+def tool(name: str, commands: Path | None = None) -> Path:
+    """One of the `commands` of an environment, by default the running one, which need not be activated."""
+    return (commands or Path(sys.executable).parent) / name
 
 
 def run_measured(log: Path, *command: object, variables: dict[str, str] | None = None) -> Usage:
