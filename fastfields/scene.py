@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
@@ -180,18 +180,47 @@ class Scene:
         with quietly(not verbose):
             export(self._scene, Path(path), VideoSettings(size, seconds, fps, background))
 
-    def mesh(self, resolution: int | None = None, max_faces: int | None = None, verbose: bool = False) -> Trimesh:
+    def mesh(
+        self,
+        resolution: int | None = None,
+        max_faces: int | None = None,
+        verbose: bool = False,
+        *,
+        textured: bool = False,
+    ) -> Trimesh:
         """The surface that the training cameras see, with vertex colours in sRGB, as `ns-tensorf mesh` makes it.
 
         Args:
-            resolution: Cubes along the subject's longest side. By default 512, or fewer for a coarse field.
+            resolution: Cubes along the subject's longest side. By default 512, or 384 if textured, or fewer for a
+                coarse field.
             max_faces: Simplify it to at most so many triangles.
             verbose: Print the progress.
+            textured: Give the light mesh with a texture instead. That of a subject or a cut-out is closed.
         """
-        from tensorf_ns.export.mesh import extract_mesh
+        from tensorf_ns.export.mesh import dense_mesh, light_mesh
 
         with quietly(not verbose):
-            return extract_mesh(self._scene, resolution, max_faces)
+            mesh = (light_mesh if textured else dense_mesh)(self._scene, resolution, max_faces)
+        return mesh.moved(self._to_input).to_trimesh()
+
+    def save_mesh(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        height: float | None = None,
+        dense: bool = False,
+        resolution: int | None = None,
+        max_faces: int | None = None,
+        texture_size: int | None = None,
+        frame: Literal["input", "model", "standing"] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        """Writes the .glb, .obj or .ply that `ns-tensorf mesh` does with the flags of these names."""
+        from tensorf_ns.export.mesh_file import MeshOptions, export_mesh
+
+        options = MeshOptions(dense, height, resolution, max_faces, texture_size, frame)
+        with quietly(not verbose):
+            export_mesh(self._scene, Path(path), options)
 
     def pack(self, path: str | os.PathLike[str], megabytes: float | None = None, verbose: bool = False) -> None:
         """Writes the scene as one small file that `load` opens and that is safe to send, as `ns-tensorf pack` does.

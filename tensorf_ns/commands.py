@@ -10,40 +10,38 @@ from core_ns.errors import report_errors_plainly
 from core_ns.export.video.settings import USUAL_VIDEO, VideoFlags
 from core_ns.space.crop import WHOLE, CropFlags
 
-Triple = tuple[float, float, float]
-
 
 def mesh(
     load_config: Path,
     output: Path,
+    crop: CropFlags = WHOLE,
+    height: float | None = None,
+    dense: bool = False,
     resolution: int | None = None,
     max_faces: int | None = None,
-    frame: Literal["input", "model"] = "input",
-    obb_center: Triple | None = None,
-    obb_rotation: Triple | None = None,
-    obb_scale: Triple | None = None,
+    texture_size: int | None = None,
+    frame: Literal["input", "model", "standing"] | None = None,
     data: Path | None = None,
 ) -> None:
-    """Write the surface that the training cameras see as a mesh with vertex colours.
+    """Write a mesh: a light one with a texture as GLB or OBJ, or a dense one with vertex colours as PLY.
 
     Args:
         load_config: The config.yml or the folder of a run of tensorf-vm, tensorf-cp or tensorf-camp.
-        output: A file that ends in .ply, .obj or .glb.
-        resolution: Cubes along the longest side of the subject, or of what the crop box holds. By default 512, or
-            fewer where the field is too coarse to fill them.
-        max_faces: Simplify the mesh to at most so many triangles.
-        frame: The capture's own frame and scale, or the model's, which nerfstudio's Blender add-on expects.
-        obb_center: The crop box's centre in the model's frame, as the viewer's Export tab gives it.
-        obb_rotation: Its roll, pitch and yaw, in radians.
-        obb_scale: Its sides.
+        output: A file that ends in .glb, .obj or .ply.
+        height: The mesh's real height in metres. It then stands on the origin.
+        dense: Give a GLB or OBJ all the faces, and vertex colours in place of a texture.
+        resolution: Cubes along the longest side. By default 384, or 512 if dense, or fewer for a coarse field.
+        max_faces: Simplify the mesh to at most so many triangles. By default a textured one has up to 60,000.
+        texture_size: The texture's side in texels. By default 2048, or fewer for a coarse field.
+        frame: The capture's own frame and scale; the model's, which nerfstudio's Blender add-on expects; or standing
+            on the origin. By default the textured GLB of a subject or a cut-out stands, and the rest is input.
         data: The capture's new place, for a run that asks for it.
     """
     from core_ns.runs.opening import open_scene  # so that --help need not wait for nerfstudio
-    from tensorf_ns.export.mesh import crop_box
-    from tensorf_ns.export.mesh_file import export_mesh
+    from tensorf_ns.export.mesh_file import MeshOptions, export_mesh
 
-    crop = crop_box(obb_center, obb_rotation, obb_scale)
-    export_mesh(open_scene(load_config, data), output, resolution, max_faces, frame, crop)
+    options = MeshOptions(dense, height, resolution, max_faces, texture_size, frame)
+    export_mesh(open_scene(load_config, data), output, options, crop)
 
 
 def splats(

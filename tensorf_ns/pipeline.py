@@ -112,10 +112,10 @@ class TensoRFPipeline(FastPipeline):
         return super().resolved_settings() | {f"pipeline.model.{name}": value for name, value in values.items()}
 
     def export_commands(self) -> list[ExportCommand]:
-        about = "The surface in full detail, with vertex colours, as a PLY, OBJ or GLB file."
+        about = "A light mesh with a texture as a GLB or OBJ file, or a dense one with vertex colours as a PLY file."
         packed = "The whole scene in a few megabytes, safe to send. ns-tensorf view opens it."
         return [
-            ExportCommand("Mesh", about, "ns-tensorf mesh", "mesh.ply", takes_crop=True),
+            ExportCommand("Mesh", about, "ns-tensorf mesh", "mesh.glb", takes_crop=True),
             _SPLATS,
             TURNTABLE,
             ExportCommand("Packed file", packed, "ns-tensorf pack", "scene.ffscene", takes_crop=True),

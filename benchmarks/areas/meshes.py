@@ -29,6 +29,23 @@ class Export:
         return figures | as_targets(self.targets | {"seconds": self.seconds and bench.budget(self.seconds)})
 
 
+@dataclass(frozen=True)
+class ShopModel:
+    """ns-tensorf mesh to a GLB, Khronos's validator on it, and three.js's unlit pictures from the test cameras."""
+
+    trained: str
+    psnr: float | None = None
+    """Only a cut-out's GLB can be scored against its photos."""
+    flags: tuple[str, ...] = ()
+
+    def measure(self, bench: Bench, folder: Path) -> Figures:
+        flags = "--load-config", bench.run_of(self.trained), "--output", (model := folder / "model.glb"), *self.flags
+        figures = asdict(run_measured(folder / "export.log", tool("ns-tensorf"), "mesh", *flags))
+        scene = ("--scene", bench.scene_of(self.trained)) if self.psnr else ()
+        figures |= probe(folder, "glb", "--model", model, *scene)[0]
+        return figures | as_targets({"seconds": bench.budget(45), "glb_mb": 3, "findings": 0, "psnr": self.psnr})
+
+
 def _run_export(case: Export, run: Path, scene: Path, is_demo: bool, folder: Path) -> Figures:
     is_ours = case.command == "mesh"
     mesh = folder / ("mesh.ply" if is_ours else "mesh.obj")
@@ -45,7 +62,11 @@ def _run_export(case: Export, run: Path, scene: Path, is_demo: bool, folder: Pat
     return figures | probe(folder, "mesh", "--mesh", mesh, "--run", run, "--scene", scene, *flags)[0]
 
 
+COLUMNS = {"glb_mb": ("GLB, MB", ".2f"), "findings": ("validator's errors and warnings", ".0f")}
 CASES = {
+    "lego-glb": ShopModel("lego", psnr=27),
+    "can-glb": ShopModel("can-video", flags=("--subject",)),
+    "garden-glb": ShopModel("garden"),
     "lego-mesh": Export("lego", "mesh", 30, {"memory_gb": 3, "overlap": 0.95}),
     "mic-mesh": Export("mic", "mesh"),
     "fox-mesh": Export("fox", "mesh"),

@@ -21,10 +21,11 @@ from torch import Tensor
 
 from core_ns.cameras.turning import turned_poses, upright_turns
 from core_ns.errors import UserError, nothing_to_export
-from core_ns.export.stock_outputs import FUSED_MESH, guard_captures
+from core_ns.export.stock_outputs import FUSED_MESH, MATERIAL, MESH, TEXTURE, guard_captures
 from core_ns.runs.command import running_command
 from core_ns.runs.scene import capture_files
 from core_ns.space.crop import Crop
+from core_ns.system.console import say
 
 _PATIENCE = 64
 """Batches of rays before a point cloud's progress is judged. At the default size that is two million rays."""
@@ -156,7 +157,10 @@ def _textured_mesh(_: Callable[..., Any], mesh: Any, pipeline: Any, output_dir: 
     """The stock rasteriser tests every texel against every face, which takes a CPU hours."""
     from nerfstudio.exporter.texture_utils import unwrap_mesh_per_uv_triangle
 
-    from core_ns.export.texturing import Atlas, bake_texture, chart, write_textured_obj
+    from core_ns.export.atlas import Atlas, rasterise, unwrap
+    from core_ns.export.mesh import Mesh
+    from core_ns.export.obj import write_textured_obj
+    from core_ns.export.texturing import bake_texture
 
     vertices, faces, normals = (each.to(pipeline.device) for each in (mesh.vertices, mesh.faces, mesh.normals))
     if options["unwrap_method"] == "custom":
@@ -166,6 +170,12 @@ def _textured_mesh(_: Callable[..., Any], mesh: Any, pipeline: Any, output_dir: 
         sources = torch.arange(points.shape[:2].numel(), device=points.device).view(points.shape[:2])
         atlas = Atlas(coordinates, points.flatten(0, 1), -inward.flatten(0, 1), sources)
     else:
-        atlas = chart(vertices, faces, normals, options["num_pixels_per_side"])
-    texture = bake_texture(pipeline.scene(), vertices, faces, atlas)
-    write_textured_obj(output_dir, vertices, faces, normals, atlas.coordinates, texture)
+        side = options["num_pixels_per_side"]
+        atlas = rasterise(vertices, faces, normals, unwrap(vertices, faces, side), side)
+    edge = float((vertices[faces[:, 1]] - vertices[faces[:, 0]]).norm(dim=1).mean())
+    texture = bake_texture(pipeline.scene(), atlas, reach=edge)
+    vertices, faces, normals, places = (
+        each.numpy(force=True) for each in (vertices, faces, normals, atlas.coordinates)
+    )
+    write_textured_obj(output_dir / MESH, Mesh(vertices, faces, normals, None, places, texture), MATERIAL, TEXTURE)
+    say(f"Wrote {len(faces):,} faces to {output_dir / MESH}, with {MATERIAL} and {TEXTURE}")

@@ -7,6 +7,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from core_ns.errors import UserError, nothing_to_export
+from core_ns.system.console import say
 from tensorf_ns.export.visibility import Visibility
 
 _LARGEST_PATCH, _FEWEST_PATCHES = 4, 48
@@ -16,16 +17,32 @@ _LARGEST_HOLE = 0.002
 """As a share of the seen vertices. An unseen patch up to this size is a pit or a crease, and stays."""
 _SMALLEST_PIECE = 0.0005
 """As a share of all vertices. A loose piece below it is a floater."""
+_SMOOTHING_STEPS, _RIPPLE = 4, 0.08
+"""Neighbours whose cosine is within about so much of 1 are averaged: 23 degrees."""
+
+
+def face_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Vectors [F, 3] that are twice as long as their face's area."""
+    a, b, c = (vertices.index_select(0, corners) for corners in faces.T)
+    return torch.cross(b - a, c - a, dim=1)
 
 
 def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
     """Unit vectors [V, 3]: the mean normal of each vertex's faces, weighted by area."""
-    a, b, c = (vertices.index_select(0, corners) for corners in faces.T)
-    areas, normals = torch.cross(b - a, c - a, dim=1), torch.zeros_like(vertices)
+    areas, normals = face_normals(vertices, faces), torch.zeros_like(vertices)
     for corners in faces.T:
         normals.scatter_add_(0, corners[:, None].expand_as(areas), areas)
     normals[~normals.any(1), 2] = 1  # file formats want a unit vector even where the faces have no area
     return torch.nn.functional.normalize(normals, dim=1, eps=1e-30)
+
+
+def smooth_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """`vertex_normals` without the field's ripples, which would show under a light. Sharp edges stay."""
+    normals, starts, ends = vertex_normals(vertices, faces), faces.flatten(), faces.roll(1, 1).flatten()
+    for _ in range(_SMOOTHING_STEPS):
+        weights = (((normals[starts] * normals[ends]).sum(1, keepdim=True) - 1) / _RIPPLE).exp()
+        normals = torch.nn.functional.normalize(normals.index_add(0, starts, weights * normals[ends]), dim=1)
+    return normals
 
 
 def seen_part(
@@ -50,7 +67,12 @@ def seen_part(
     faces = faces[is_kept[faces].all(1)]
     if not len(faces):
         raise nothing_to_export(is_cropped=False)
-    is_used = torch.zeros_like(is_kept).index_fill_(0, faces.flatten(), True)
+    return used_part(vertices, faces)
+
+
+def used_part(vertices: Tensor, faces: Tensor) -> tuple[Tensor, Tensor]:
+    """The same faces, with only the vertices that they use."""
+    is_used = torch.zeros(len(vertices), dtype=torch.bool).index_fill_(0, faces.flatten(), True)
     return vertices[is_used], (is_used.cumsum(0) - 1)[faces]
 
 
@@ -69,9 +91,14 @@ def simplified(vertices: Tensor, faces: Tensor, max_faces: int) -> tuple[Tensor,
     """The vertices and at most `max_faces` faces of a mesh of much the same shape."""
     from fast_simplification import simplify
 
-    points, triangles = vertices.numpy(), faces.numpy()
+    if len(faces) <= max_faces:
+        return vertices, faces
+    say(f"Simplifying {len(faces):,} faces")
+    # The library's thresholds are absolute, and let it collapse at once whatever is small. They suit edges of about 1.
+    unit = float((vertices[faces[:, 0]] - vertices[faces[:, 1]]).norm(dim=1).mean())
+    points, triangles = vertices.numpy() / unit, faces.numpy()
     while (before := len(triangles)) > max_faces:
         points, triangles = simplify(points, triangles, target_count=max_faces)
         if not 0 < len(triangles) < before:
             raise UserError(f"This mesh needs at least {before:,} faces. Allow more, or lower the resolution.")
-    return torch.from_numpy(points).float(), torch.from_numpy(triangles).long()
+    return torch.from_numpy(unit * points).float(), torch.from_numpy(triangles).long()

@@ -20,6 +20,7 @@ _MOST_CAMERAS = 300
 _CAMERAS_PER_POINT = 50
 """With more cameras than this, neighbouring points are tested by different ones."""
 _PROBES = 500_000
+_OUTLINE_POINTS, _OUTLINE_MARGIN = 2000, 0.05
 _RAYS_PER_CHUNK = 32_768
 _MASK_STRIDE = 4
 _CLEAR = 0.8
@@ -38,8 +39,8 @@ class Visibility:
             None if mask is None else torch.tensor(mask[::_MASK_STRIDE, ::_MASK_STRIDE], device=scene.device)
             for mask in map(scene.mask, chosen.tolist())
         ]
-        self.hits = self._find_hits()
-        """Points [P, 3] at which evenly spread rays end on a surface."""
+        self.hits, self.directions = self._find_hits()
+        """Points [P, 3] at which evenly spread rays end on a surface, and those rays' directions."""
         self.voxel = self.field.world_voxel(self.hits.median(0).values) if len(self.hits) else 0.0
 
     def _shows(self, camera: int, places: Tensor) -> Tensor:
@@ -63,8 +64,22 @@ class Visibility:
             distances.append(composite.median_distance(weights, opacity, samples))
         return torch.cat(opacities), torch.cat(distances)
 
-    def _find_hits(self) -> Tensor:
+    def aim(self) -> None:
+        """Casts the rays again, at the part of each picture in which they have found something."""
+        if not len(self.hits):
+            return
+        some = self.hits[:: len(self.hits) // _OUTLINE_POINTS + 1]
+        places = project(self._rays.table, some.expand(len(self._sizes), -1, -1)).nan_to_num()
+        low, high = (places / self._sizes[:, None]).aminmax(dim=1)
+        margin = _OUTLINE_MARGIN * (high - low)
+        aimed = self._find_hits((low - margin).clamp(0, 1), (high + margin).clamp(0, 1))
+        self.hits, self.directions = torch.cat([self.hits, aimed[0]]), torch.cat([self.directions, aimed[1]])
+
+    def _find_hits(self, low: Tensor | None = None, high: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """`low` and `high` [C, 2] bound the rays, as shares of each picture's width and height."""
         shares = torch.quasirandom.SobolEngine(2).draw(math.ceil(_PROBES / len(self._sizes))).to(self._sizes.device)
+        if low is not None and high is not None:
+            shares = low[:, None].lerp(high[:, None], shares)
         pixels = [
             torch.nn.functional.pad(places[self._shows(camera, places)].flip(1), (1, 0), value=camera)
             for camera, places in enumerate((shares * self._sizes[:, None]).long())
@@ -72,7 +87,8 @@ class Visibility:
         rays = self._rays(torch.cat(pixels))
         far = torch.full_like(rays.origins[:, 0], FAR)
         opacities, distances = self._march(rays.origins, rays.directions, self.field.space.near, far)
-        return (rays.origins + distances[:, None] * rays.directions)[opacities > 0.5]
+        is_hit = opacities > 0.5
+        return (rays.origins + distances[:, None] * rays.directions)[is_hit], rays.directions[is_hit]
 
     def see(self, points: Tensor, normals: Tensor, lift: float) -> Tensor:
         """Whether a camera has each point [N, 3] in its picture, from the outside and with nothing between.

@@ -185,6 +185,10 @@ class TensoRFField(Field):
             is_matter * self.rule.optical_depth(features) / self.step_length * self.stretch(positions, directions)[:, 0]
         )
 
+    def is_occupied(self, positions: Tensor) -> Tensor:
+        """Whether the march looks for matter at world positions [N, 3]."""
+        return self._cell_distances(self.space.to_unit(positions)) == 0
+
     def _cell_distances(self, points: Tensor) -> Tensor:
         last = points.new_tensor(self.size) - 1
         x, y, z = (torch.minimum(points.clamp(0, 1) * last, last - 1).long() // CELL).unbind(1)

@@ -18,6 +18,7 @@ from core_ns.demo.scene import DemoScene
 from core_ns.errors import UserError
 from core_ns.export import adapter
 from core_ns.runs.opening import open_scene
+from core_ns.space.crop import Crop
 from tensorf_ns.commands import mesh
 from tests.commands.plan import SMALL_MODEL
 from tests.commands.processes import started
@@ -71,11 +72,11 @@ def test_formats_frames_budget_and_crop(trained, tmp_path):
         mesh(trained / "config.yml", tmp_path / name, resolution=40, **flags)
         return trimesh.load_mesh(tmp_path / name, process=False)
 
-    ply, obj, glb = made("a.ply"), made("a.obj"), made("a.glb")
+    ply, obj, glb = made("a.ply"), made("a.obj", dense=True), made("a.glb", dense=True)
     np.testing.assert_allclose(obj.bounds, ply.bounds, atol=1e-5)
     np.testing.assert_allclose(obj.visual.vertex_colors.mean(0), ply.visual.vertex_colors.mean(0), atol=1)
     np.testing.assert_allclose(glb.vertices, ply.vertices[:, [0, 2, 1]] * [1, 1, -1], atol=1e-5)
-    linear = glb.visual.vertex_attributes["color"] / 255
+    linear = glb.visual.vertex_attributes["color"] / 65535
     np.testing.assert_allclose(linear ** (1 / 2.2), ply.visual.vertex_colors / 255, atol=0.1)
     assert glb.visual.material.metallicFactor == 0
     np.testing.assert_allclose(
@@ -83,7 +84,7 @@ def test_formats_frames_budget_and_crop(trained, tmp_path):
     )
     assert 400 < len(made("c.ply", max_faces=500).faces) <= 500
     crop = {"obb_center": (0.0, 0.0, 0.2), "obb_rotation": (0.0, 0.0, np.pi / 2), "obb_scale": (0.2, 2.0, 0.4)}
-    extents = made("d.ply", frame="model", **crop).extents
+    extents = made("d.ply", frame="model", crop=Crop(**crop)).extents
     assert extents[0] > 0.5 and extents[1] < 0.22 and extents[2] < 0.42
 
 
@@ -92,8 +93,15 @@ def test_formats_frames_budget_and_crop(trained, tmp_path):
     [
         ("a.stl", {}, "must end in"),
         ("a.ply", {"resolution": 10**6}, "must lie between"),
-        ("a.ply", {"obb_center": (0, 0, 0)}, "needs --obb-scale"),
-        ("a.ply", NOWHERE, "no surface in the box"),
+        ("a.ply", {"crop": Crop(obb_center=(0, 0, 0))}, "needs --obb-scale"),
+        ("a.ply", {"crop": Crop(**NOWHERE)}, "no surface in the box"),
+        ("a.glb", {"crop": Crop(**NOWHERE)}, "no surface in the box"),
+        ("a.glb", {"height": -1}, "height in metres"),
+        ("a.glb", {"height": float("nan")}, "height in metres"),
+        ("a.glb", {"height": 1, "frame": "model"}, "takes no --height"),
+        ("a.glb", {"texture_size": 10**6}, "must lie between"),
+        ("a.obj", {"max_faces": 10**7}, "at most 500,000 faces"),
+        ("a.ply", {"texture_size": 512}, "takes no --texture-size"),
         ("old.ply/b.ply", {}, "Cannot write"),
         ("old.ply", {}, "would be lost"),
     ],

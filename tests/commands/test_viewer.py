@@ -129,7 +129,7 @@ def test_ns_viewer_opens_on_loopback_and_gives_commands_that_run(trained, captur
     assert sorted(capture.rglob("*")) == capture_files
     assert export[:2] == ["ns-tensorf", "mesh"] and "--obb-scale" in export
     tyro.cli(mesh, args=[*export[2:], "--resolution", "32"])
-    assert (run / "exports" / "mesh.ply").stat().st_size > 1000
+    assert (run / "exports" / "mesh.glb").stat().st_size > 1000
 
 
 def test_planes_open_with_no_photo_and_their_picture_outlives_an_error(planes_run, tmp_path, monkeypatch):
