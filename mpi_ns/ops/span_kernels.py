@@ -1,16 +1,20 @@
-"""The fused bodies of `mpi_ns.ops.spans`. An item is a span of 16 pixels in a row, and a lane is one of them.
+"""The fused bodies of `mpi_ns.ops.spans`.
 
-`view` holds the numbers 0 to 15, then the window's origin, corner and row step. `compare` leaves an entry for each
-plane that a span sees, and `scatter` adds the entries to the gradients.
+They work on blocks of pixels that are one register wide (on CUDA, one pixel) and a few rows high. All rows of a block meet the same tiles
+and have the same horizontal filter, so both are found once for each plane. An item is a run of spans: blocks of 16
+columns, counted along the picture's rows.
+
+`view` holds the numbers 0 to 15, then the window's origin, corner and row step. A register that overhangs the end of
+a plane's row reaches into the next row with no weight, so a plane's last row is never sampled.
 """
 
 from typing import NamedTuple
 
 from core_ns.kernels.language import (
+    THREADS,
     WIDTH,
     Bytes,
     Floats,
-    Ints,
     Lanes,
     Work,
     add,
@@ -29,13 +33,18 @@ from mpi_ns.ops.rules import EDGE, LEAST_ALPHA, LEAST_TRANSMITTANCE, TILE_HEIGHT
 SPAN = 16
 COUNTS = 254.5
 """A pixel counts if its fourth value is above this."""
-# An entry holds a span of each of these. Going back, the first two become alpha's gradient and the sample's weight.
-_ALPHA, _TRANSMITTANCE, _PLANE, _RED, _GREEN, _BLUE, ENTRY = range(0, 7 * SPAN, SPAN)
-_ROWS_PER_OWNER = 4
+# An item's working memory is records of these, for each row of a block. A ray has one, and so has each of its samples.
+_TRANSMITTANCE, _RED, _GREEN, _BLUE, _ALPHA, _PLANE, RECORD = range(0, 7 * SPAN, SPAN)
+# A ray's colour starts at minus the photo's, and so ends as the error. Its other two values are running sums.
+_DEPTH_SUM, _BEHIND = _ALPHA, _PLANE
+# Going back, a sample's transmittance becomes its weight, and its alpha becomes the gradient by alpha.
+_WEIGHT, _GRADIENT = _TRANSMITTANCE, _ALPHA
+_AHEAD = 2 * SPAN
+"""Texels are fetched so far ahead. A row of blocks reads more rows of texels than a processor can follow by itself."""
 
 
-class Path(NamedTuple):
-    """Where a span's first pixel meets plane 0, how much farther than a texel apart its pixels are there, and how
+class Block(NamedTuple):
+    """Where a block's first pixel meets plane 0, how much farther than a texel apart its pixels are there, and how
     each plane changes that."""
 
     x: float
@@ -44,58 +53,56 @@ class Path(NamedTuple):
     step_x: float
     step_y: float
     step_stretch: float
+    row_step: float
+    rows: int
     planes: int
     height: int
     width: int
 
 
 class Footprint(NamedTuple):
-    """Each lane lies `offsets` past the texel `texel` + lane, and so reads up to `taps` of them from there."""
+    """A block on one plane. Each lane lies `offsets` past the texel `column` + lane, and reads `taps` from there."""
 
-    row: int
-    down: float
-    texel: int
-    room: int
-    """Texels to the end of the row."""
-    offsets: Lanes
+    y: float
+    row_step: float
+    column: int
     taps: int
+    offsets: Lanes
+    first: Lanes
+    second: Lanes
+    third: Lanes
+    """The weights of the first three taps. More are needed only by a camera that stands far along the axis."""
 
 
 @inline
-def _path(view: Floats, span: int, columns: int, planes: int, height: int, width: int) -> Path:
-    row, a, b, c = span * SPAN // columns, view[SPAN], view[SPAN + 1], view[SPAN + 2]
-    x, y, step = (
-        view[SPAN + 3] + f32(span * SPAN - row * columns),
-        view[SPAN + 4] + f32(row) * view[SPAN + 5],
-        1.0 / f32(1 - planes),
-    )
+def _block(view: Floats, top: int, left: int, rows: int, planes: int, height: int, width: int) -> Block:
+    a, b, c, row_step = view[SPAN], view[SPAN + 1], view[SPAN + 2], view[SPAN + 5]
+    x, y, step = view[SPAN + 3] + f32(left), view[SPAN + 4] + f32(top) * row_step, 1.0 / f32(1 - planes)
     shift_x, shift_y = a * f32(width) - c * (x + 0.5), b * f32(height) - c * (y + 0.5)
-    return Path(x + shift_x, y + shift_y, -c, shift_x * step, shift_y * step, -c * step, planes, height, width)
+    return Block(
+        x + shift_x, y + shift_y, -c, shift_x * step, shift_y * step, -c * step, row_step, rows, planes, height, width
+    )
 
 
 @inline
-def _next_plane(live: Bytes, path: Path, first: int) -> int:
-    """The first plane from `first` on where the span meets a tile in use."""
-    across, down = path.width // TILE_WIDTH, path.height // TILE_HEIGHT
-    reach = f32(SPAN - 1) * (1.0 + max(path.stretch, 0.0)) / f32(TILE_WIDTH)
-    for plane in range(first, path.planes - 1):
-        x = bounded((path.x + f32(plane) * path.step_x) / f32(TILE_WIDTH), f32(across - 1) + 0.999)
-        row = int(bounded((path.y + f32(plane) * path.step_y) / f32(TILE_HEIGHT), f32(down - 1)))
-        start, left, right = (plane * down + row) * across, int(x), int(min(x + reach, f32(across - 1)))
-        if live[start + left] | live[start + (left + right >> 1)] | live[start + right] or right - left > 2:
+def _next_plane(live: Bytes, block: Block, first: int) -> int:
+    """The first plane from `first` on where the block may meet a tile in use."""
+    across, down = block.width // TILE_WIDTH, block.height // TILE_HEIGHT
+    scale = 1.0 + max(block.stretch, 0.0)
+    reach_x, reach_y = f32(WIDTH // THREADS - 1) * scale, f32(block.rows - 1) * block.row_step * scale
+    for plane in range(first, block.planes - 1):
+        x, y = block.x + f32(plane) * block.step_x, block.y + f32(plane) * block.step_y
+        left = int(bounded(x / f32(TILE_WIDTH), f32(across - 1)))
+        right = int(bounded((x + reach_x) / f32(TILE_WIDTH), f32(across - 1)))
+        top = int(bounded(y / f32(TILE_HEIGHT), f32(down - 1)))
+        bottom = int(bounded((y + reach_y) / f32(TILE_HEIGHT), f32(down - 1)))
+        start, end, found = (plane * down + top) * across, (plane * down + bottom) * across, int(right - left > 1)
+        while start <= end:
+            found |= live[start + left] | live[start + right]
+            start += across
+        if found:
             return plane
-    return path.planes - 1
-
-
-@inline
-def _footprint(view: Floats, path: Path, plane: int, lane: int) -> Footprint:
-    x, stretch = path.x + f32(plane) * path.step_x, path.stretch + f32(plane) * path.step_stretch
-    y, drift = bounded(path.y + f32(plane) * path.step_y, f32(path.height) - EDGE), f32(SPAN - 1) * stretch
-    row, column = int(y), int(bounded(x + min(drift, 0.0), f32(path.width - 1)))
-    room, offset = path.width - column - lane, x - f32(column)
-    taps = min(int(bounded(offset + max(drift, 0.0), f32(path.width))) + 2, room)
-    offsets = offset + stretch * load(view, lane, WIDTH)
-    return Footprint(row, y - f32(row), row * path.width + column + lane, room, offsets, taps)
+    return block.planes - 1
 
 
 @inline
@@ -106,66 +113,144 @@ def _tent(offsets: Lanes, tap: int) -> Lanes:
 
 
 @inline
-def _tapped(planes: Floats, start: int, width: int, spot: Footprint, tap: int) -> Lanes:
-    upper = load(planes, start + spot.texel + tap, spot.room - tap)
-    return upper + spot.down * (load(planes, start + spot.texel + tap + width, spot.room - tap) - upper)
-
-
-@inline
-def _fetch_ahead(planes: Floats, at: int, width: int) -> None:
-    """For the spans to come. A row crosses more planes than a processor can follow by itself."""
-    prefetch(planes, at + 3 * SPAN)
-    prefetch(planes, at + 3 * SPAN + width)
-
-
-@inline
-def _alpha(alphas: Floats, path: Path, plane: int, spot: Footprint, transmittance: Lanes) -> Lanes:
-    """The plane's weight: its alpha times `transmittance`, under the cut-offs."""
-    start, alpha = plane * path.height * path.width, broadcast(1.0 if plane == path.planes - 1 else 0.0)
-    _fetch_ahead(alphas, start + spot.texel, path.width)
-    for tap in range(spot.taps):
-        alpha += _tent(spot.offsets, tap) * _tapped(alphas, start, path.width, spot, tap)
-    taken = where_positive(LEAST_TRANSMITTANCE - transmittance * (1.0 - alpha), broadcast(1.0), alpha)
-    return where_positive(LEAST_ALPHA - alpha, broadcast(0.0), taken)
-
-
-@inline
-def _colour(colours: Floats, path: Path, group: int, spot: Footprint) -> tuple[Lanes, Lanes, Lanes]:
-    layer, red, green, blue = path.height * path.width, broadcast(0.0), broadcast(0.0), broadcast(0.0)
-    for channel in range(3):
-        _fetch_ahead(colours, (3 * group + channel) * layer + spot.texel, path.width)
-    for tap in range(spot.taps):
-        share = _tent(spot.offsets, tap)
-        red += share * _tapped(colours, 3 * group * layer, path.width, spot, tap)
-        green += share * _tapped(colours, (3 * group + 1) * layer, path.width, spot, tap)
-        blue += share * _tapped(colours, (3 * group + 2) * layer, path.width, spot, tap)
-    return red, green, blue
-
-
-@inline
-def _residual_colour(
-    residuals: Floats, rows: int, columns: int, path: Path, plane: int, group: int, numbers: Lanes
-) -> tuple[Lanes, Lanes, Lanes]:
-    """A span covers few cells, so each in turn is spread over the lanes near it."""
-    scale, layer, last = f32(columns) / f32(path.width), rows * columns, f32(columns) - EDGE
-    x, step = (
-        (path.x + f32(plane) * path.step_x + 0.5) * scale - 0.5,
-        (1.0 + path.stretch + f32(plane) * path.step_stretch) * scale,
+def _footprint(view: Floats, block: Block, plane: int) -> Footprint:
+    stretch = block.stretch + f32(plane) * block.step_stretch
+    x, drift = block.x + f32(plane) * block.step_x, f32(WIDTH // THREADS - 1) * stretch
+    column = int(bounded(x + min(drift, 0.0), f32(block.width - 2)))
+    offset = x - f32(column)
+    taps = min(int(bounded(offset + max(drift, 0.0), f32(block.width))) + 2, block.width - column)
+    offsets = offset + stretch * load(view, 0, WIDTH)
+    return Footprint(
+        block.y + f32(plane) * block.step_y,
+        block.row_step * (1.0 + stretch),
+        column,
+        taps,
+        offsets,
+        _tent(offsets, 0),
+        _tent(offsets, 1),
+        _tent(offsets, 2),
     )
-    y = bounded((path.y + f32(plane) * path.step_y + 0.5) * f32(rows) / f32(path.height) - 0.5, f32(rows) - EDGE)
-    places, start, down = x + step * numbers, (3 * group * rows + int(y)) * columns, y - f32(int(y))
-    places = where_positive(places - last, broadcast(last), where_positive(places, places, broadcast(0.0)))
+
+
+@inline
+def _texel_row(block: Block, spot: Footprint, row: int) -> tuple[int, float]:
+    """The row of texels above a row of the block, and how far down from it that lies."""
+    y = bounded(spot.y + f32(row) * spot.row_step, f32(block.height - 1) - EDGE)
+    return int(y), y - f32(int(y))
+
+
+@inline
+def _along_row(planes: Floats, at: int, spot: Footprint) -> Lanes:
+    value = spot.first * load(planes, at, WIDTH) + spot.second * load(planes, at + 1, WIDTH)
+    return value + spot.third * load(planes, at + 2, WIDTH)
+
+
+@inline
+def _sample(planes: Floats, at: int, width: int, down: float, spot: Footprint) -> Lanes:
+    prefetch(planes, at + width + _AHEAD)
+    upper, lower, tap = _along_row(planes, at, spot), _along_row(planes, at + width, spot), 3
+    while tap < spot.taps:
+        upper += _tent(spot.offsets, tap) * load(planes, at + tap, WIDTH)
+        lower += _tent(spot.offsets, tap) * load(planes, at + width + tap, WIDTH)
+        tap += 1
+    return upper + down * (lower - upper)
+
+
+@inline
+def _take_alphas(
+    alphas: Floats, block: Block, plane: int, spot: Footprint, memory: Floats, rays: int, samples: int
+) -> tuple[int, int, bool]:
+    """Records a plane's samples under the cut-offs, and takes their weight from the rays' transmittance.
+
+    Returns the first row with any weight, the row after the last, and whether any ray goes on.
+    """
+    start, least = plane * block.height * block.width + spot.column, 1.0 if plane == block.planes - 1 else 0.0
+    top, bottom, remaining = block.rows, 0, broadcast(0.0)
+    for row in range(block.rows):
+        texel_row, down = _texel_row(block, spot, row)
+        alpha = least + _sample(alphas, start + texel_row * block.width, block.width, down, spot)
+        transmittance = load(memory, rays + row * RECORD + _TRANSMITTANCE, WIDTH)
+        taken = where_positive(LEAST_TRANSMITTANCE - transmittance * (1.0 - alpha), broadcast(1.0), alpha)
+        alpha = where_positive(LEAST_ALPHA - alpha, broadcast(0.0), taken)
+        weight = transmittance * alpha
+        store(memory, samples + row * RECORD + _ALPHA, WIDTH, alpha)
+        store(memory, samples + row * RECORD + _TRANSMITTANCE, WIDTH, transmittance)
+        store(memory, rays + row * RECORD + _TRANSMITTANCE, WIDTH, transmittance - weight)
+        remaining += transmittance - weight
+        is_seen = any_nonzero(weight)
+        top, bottom = min(top, row if is_seen else block.rows), row + 1 if is_seen else bottom
+    return top, bottom, any_nonzero(remaining)
+
+
+@inline
+def _add_colours(
+    colours: Floats, block: Block, group: int, spot: Footprint, row: int, memory: Floats, ray: int, sample: int
+) -> Lanes:
+    """Records the colour of one row's samples and adds it to its rays. Returns the samples' weight."""
+    layer, (texel_row, down) = block.height * block.width, _texel_row(block, spot, row)
+    at = 3 * group * layer + texel_row * block.width + spot.column
+    weight = load(memory, sample + _ALPHA, WIDTH) * load(memory, sample + _TRANSMITTANCE, WIDTH)
+    for channel in range(3):
+        colour, place = _sample(colours, at + channel * layer, block.width, down, spot), _RED + channel * SPAN
+        store(memory, sample + place, WIDTH, colour)
+        store(memory, ray + place, WIDTH, load(memory, ray + place, WIDTH) + weight * colour)
+    return weight
+
+
+@inline
+def _residual_row(
+    residuals: Floats, at: int, layer: int, places: Lanes, left: int, right: int
+) -> tuple[Lanes, Lanes, Lanes]:
+    """A block covers few cells of a row, so each in turn is spread over the lanes near it."""
     red, green, blue = broadcast(0.0), broadcast(0.0), broadcast(0.0)
-    for column in range(int(bounded(x, last)), int(bounded(x + f32(SPAN - 1) * step, last)) + 2):
-        lower, at = down * _tent(places, column), start + column
-        upper = _tent(places, column) - lower
-        red += upper * residuals[at] + lower * residuals[at + columns]
-        green += upper * residuals[at + layer] + lower * residuals[at + layer + columns]
-        blue += upper * residuals[at + 2 * layer] + lower * residuals[at + 2 * layer + columns]
+    while left < right:
+        share = _tent(places, left)
+        red, green = red + share * residuals[at + left], green + share * residuals[at + layer + left]
+        blue, left = blue + share * residuals[at + 2 * layer + left], left + 1
     return red, green, blue
 
 
-@kernel(lanes=True, grain=256)
+@inline
+def _add_residuals(
+    residuals: Floats,
+    rows: int,
+    columns: int,
+    group: int,
+    view: Floats,
+    block: Block,
+    plane: int,
+    spot: Footprint,
+    top: int,
+    bottom: int,
+    memory: Floats,
+    rays: int,
+    samples: int,
+) -> None:
+    """Adds the samples' residual colour to their rays."""
+    scale, layer, last = f32(columns) / f32(block.width), rows * columns, f32(columns) - EDGE
+    step = (1.0 + block.stretch + f32(plane) * block.step_stretch) * scale
+    x = (block.x + f32(plane) * block.step_x + 0.5) * scale - 0.5
+    places = x + step * load(view, 0, WIDTH)
+    places = where_positive(places - last, broadcast(last), where_positive(places, places, broadcast(0.0)))
+    left, right = int(bounded(x, last)), int(bounded(x + f32(WIDTH // THREADS - 1) * step, last)) + 2
+    upper = lower = broadcast(0.0), broadcast(0.0), broadcast(0.0)
+    known = -2
+    for row in range(top, bottom):
+        y = bounded((spot.y + f32(row) * spot.row_step + 0.5) * (f32(rows) / f32(block.height)) - 0.5, f32(rows) - EDGE)
+        cell_row, down = int(y), y - f32(int(y))
+        if cell_row != known:
+            at = (3 * group * rows + cell_row) * columns
+            upper = lower if cell_row == known + 1 else _residual_row(residuals, at, layer, places, left, right)
+            lower, known = _residual_row(residuals, at + columns, layer, places, left, right), cell_row
+        ray, sample = rays + row * RECORD, samples + row * RECORD
+        weight = load(memory, sample + _ALPHA, WIDTH) * load(memory, sample + _TRANSMITTANCE, WIDTH)
+        above, below = weight * (1.0 - down), weight * down
+        store(memory, ray + _RED, WIDTH, load(memory, ray + _RED, WIDTH) + above * upper[0] + below * lower[0])
+        store(memory, ray + _GREEN, WIDTH, load(memory, ray + _GREEN, WIDTH) + above * upper[1] + below * lower[1])
+        store(memory, ray + _BLUE, WIDTH, load(memory, ray + _BLUE, WIDTH) + above * upper[2] + below * lower[2])
+
+
+@kernel(lanes=True, grain=1)
 def render(
     work: Work,
     view: Floats,
@@ -175,6 +260,11 @@ def render(
     groups: int,
     rows: int,
     columns: int,
+    block_rows: int,
+    first: int,
+    length: int,
+    stride: int,
+    memory: Floats,
     alphas: Floats,
     live: Bytes,
     colours: Floats,
@@ -184,36 +274,127 @@ def render(
     residual_columns: int,
     picture: Floats,
 ) -> None:
-    path, zero = _path(view, work.item, columns, planes, height, width), broadcast(0.0)
-    for lane in range(work.lane, SPAN, WIDTH):
-        transmittance, median, red, green, blue, plane = broadcast(1.0), zero, zero, zero, zero, -1
-        while plane < planes - 1 and any_nonzero(transmittance):
-            plane = _next_plane(live, path, plane + 1)
-            spot = _footprint(view, path, plane, lane)
-            weight = transmittance * _alpha(alphas, path, plane, spot, transmittance)
-            if any_nonzero(weight):
-                r, g, b = _colour(colours, path, group_of(plane, groups, planes), spot)
-                group, numbers = group_of(plane, residual_groups, planes), load(view, lane, WIDTH)
-                residual_r, residual_g, residual_b = _residual_colour(
-                    residuals, residual_rows, residual_columns, path, plane, group, numbers
+    across, start = columns // SPAN, first + work.item * stride
+    for span in range(start, min(start + length, across * -(-rows // block_rows))):
+        first_row, left = span // across * block_rows, span % across * SPAN
+        for lane in range(work.lane, SPAN, WIDTH):
+            block = _block(view, first_row, left + lane, min(block_rows, rows - first_row), planes, height, width)
+            rays = work.item * 2 * block_rows * RECORD + work.lane
+            samples, plane, goes_on = rays + block_rows * RECORD, -1, True
+            for at in range(0, block.rows * RECORD, SPAN):
+                store(memory, rays + at, WIDTH, broadcast(1.0 if at % RECORD == _TRANSMITTANCE else 0.0))
+            while plane < planes - 1 and goes_on:
+                plane = _next_plane(live, block, plane + 1)
+                spot = _footprint(view, block, plane)
+                top, bottom, goes_on = _take_alphas(alphas, block, plane, spot, memory, rays, samples)
+                if top >= bottom:
+                    continue
+                group = group_of(plane, groups, planes)
+                for row in range(top, bottom):
+                    ray, sample = rays + row * RECORD, samples + row * RECORD
+                    weight = _add_colours(colours, block, group, spot, row, memory, ray, sample)
+                    excess = load(memory, sample + _TRANSMITTANCE, WIDTH) - 0.5
+                    median = f32(plane) - 0.5 + excess / (weight + 1e-20)
+                    store(
+                        memory, ray + _ALPHA, WIDTH, where_positive(excess, median, load(memory, ray + _ALPHA, WIDTH))
+                    )
+                group = group_of(plane, residual_groups, planes)
+                _add_residuals(
+                    residuals,
+                    residual_rows,
+                    residual_columns,
+                    group,
+                    view,
+                    block,
+                    plane,
+                    spot,
+                    top,
+                    bottom,
+                    memory,
+                    rays,
+                    samples,
                 )
-                red, green, blue = (
-                    red + weight * (r + residual_r),
-                    green + weight * (g + residual_g),
-                    blue + weight * (b + residual_b),
-                )
-                median = where_positive(
-                    transmittance - 0.5, f32(plane) - 0.5 + (transmittance - 0.5) / (weight + 1e-20), median
-                )
-                transmittance -= weight
-        pixel = work.item * SPAN + lane
-        store(picture, pixel, WIDTH, red)
-        store(picture, rows * columns + pixel, WIDTH, green)
-        store(picture, 2 * rows * columns + pixel, WIDTH, blue)
-        store(picture, 3 * rows * columns + pixel, WIDTH, median)
+            for row in range(block.rows):
+                for channel in range(4):
+                    value = load(memory, rays + row * RECORD + _RED + channel * SPAN, WIDTH)
+                    store(picture, (channel * rows + first_row + row) * columns + left + lane, WIDTH, value)
 
 
-@kernel(lanes=True, grain=64)
+@inline
+def _go_back(memory: Floats, ray: int, sample: int, plane: int, pull: float) -> None:
+    """Turns a sample's record into its weight and the gradient by its alpha. Those behind it have had their turn."""
+    alpha, transmittance = load(memory, sample + _ALPHA, WIDTH), load(memory, sample + _TRANSMITTANCE, WIDTH)
+    weight, behind = transmittance * alpha, load(memory, ray + _BEHIND, WIDTH)
+    # The sum of weight times plane, of the samples in front less that of this one and those behind.
+    depth_sum = load(memory, ray + _DEPTH_SUM, WIDTH) - 2.0 * f32(plane) * weight
+    # `worth` is the loss's gradient by a sample's weight, and `behind` the mean worth of all that the sample hides.
+    worth = pull * (f32(plane) * (1.0 - 2.0 * transmittance) - depth_sum)
+    for place in (_RED, _GREEN, _BLUE):
+        worth += load(memory, ray + place, WIDTH) * load(memory, sample + place, WIDTH)
+    gradient = where_positive(alpha * (1.0 - alpha), transmittance * (worth - behind), broadcast(0.0))
+    store(memory, sample + _GRADIENT, WIDTH, gradient)
+    store(memory, sample + _WEIGHT, WIDTH, weight)
+    store(memory, ray + _DEPTH_SUM, WIDTH, depth_sum)
+    store(memory, ray + _BEHIND, WIDTH, behind + alpha * (worth - behind))
+
+
+@inline
+def _add_to_texels(gradient: Floats, at: int, value: Lanes) -> None:
+    prefetch(gradient, at + _AHEAD)
+    if THREADS == 1 or any_nonzero(value):  # a GPU is spared the atomic
+        add(gradient, at, WIDTH, value)
+
+
+@inline
+def _scatter(
+    alpha_gradient: Floats,
+    colour_gradient: Floats,
+    with_alpha: bool,
+    block: Block,
+    plane: int,
+    group: int,
+    spot: Footprint,
+    top: int,
+    bottom: int,
+    memory: Floats,
+    rays: int,
+    samples: int,
+) -> None:
+    """Adds the samples' gradients to the planes'. A row of texels is summed in registers before it is written."""
+    layer, zero = block.height * block.width, broadcast(0.0)
+    # Tap by tap, since a load that overlaps a recent store only in part would have to wait for it.
+    for tap in range(spot.taps):
+        share, row = _tent(spot.offsets, tap), top
+        texel_row, down = _texel_row(block, spot, row)
+        current, last = texel_row, _texel_row(block, spot, bottom - 1)[0] + 1
+        next_alpha, next_red, next_green, next_blue = zero, zero, zero, zero
+        while current <= last:
+            alpha, red, green, blue = next_alpha, next_red, next_green, next_blue
+            next_alpha, next_red, next_green, next_blue = zero, zero, zero, zero
+            while row < bottom and texel_row <= current:
+                ray, sample = rays + row * RECORD, samples + row * RECORD
+                below = share * down
+                above, value = share - below, load(memory, sample + _GRADIENT, WIDTH)
+                alpha, next_alpha = alpha + above * value, next_alpha + below * value
+                weight = load(memory, sample + _WEIGHT, WIDTH)
+                above, below, value = above * weight, below * weight, load(memory, ray + _RED, WIDTH)
+                red, next_red = red + above * value, next_red + below * value
+                value = load(memory, ray + _GREEN, WIDTH)
+                green, next_green = green + above * value, next_green + below * value
+                value = load(memory, ray + _BLUE, WIDTH)
+                blue, next_blue = blue + above * value, next_blue + below * value
+                row += 1
+                texel_row, down = _texel_row(block, spot, row)
+            texel = current * block.width + spot.column + tap
+            if with_alpha:
+                _add_to_texels(alpha_gradient, plane * layer + texel, alpha)
+            _add_to_texels(colour_gradient, 3 * group * layer + texel, red)
+            _add_to_texels(colour_gradient, (3 * group + 1) * layer + texel, green)
+            _add_to_texels(colour_gradient, (3 * group + 2) * layer + texel, blue)
+            current += 1
+
+
+@kernel(lanes=True, grain=1)
 def compare(
     work: Work,
     view: Floats,
@@ -223,115 +404,79 @@ def compare(
     groups: int,
     rows: int,
     columns: int,
+    block_rows: int,
     first: int,
-    spans: int,
-    entries: Floats,
-    counts: Ints,
-    misses: Floats,
+    length: int,
+    stride: int,
+    memory: Floats,
     alphas: Floats,
     live: Bytes,
     colours: Floats,
     truth: Floats,
     distortion_weight: float,
-) -> None:
-    path, picture = _path(view, first + work.item, columns, planes, height, width), rows * columns
-    zero, pull = broadcast(0.0), 2.0 * distortion_weight / f32(planes)
-    for lane in range(work.lane, SPAN, WIDTH):
-        pixel = (first + work.item) * SPAN + lane
-        transmittance = where_positive(load(truth, 3 * picture + pixel, WIDTH) - COUNTS, broadcast(1.0), zero)
-        miss_r = load(truth, pixel, WIDTH) * transmittance * (-1.0 / f32(255))
-        miss_g = load(truth, picture + pixel, WIDTH) * transmittance * (-1.0 / f32(255))
-        miss_b = load(truth, 2 * picture + pixel, WIDTH) * transmittance * (-1.0 / f32(255))
-        mean_plane, plane, count = zero, -1, 0
-        while plane < planes - 1 and any_nonzero(transmittance):
-            plane = _next_plane(live, path, plane + 1)
-            spot = _footprint(view, path, plane, lane)
-            alpha = _alpha(alphas, path, plane, spot, transmittance)
-            weight = transmittance * alpha
-            if any_nonzero(weight):
-                red, green, blue = _colour(colours, path, group_of(plane, groups, planes), spot)
-                entry = (count * spans + work.item) * ENTRY + lane
-                store(entries, entry + _ALPHA, WIDTH, alpha)
-                store(entries, entry + _TRANSMITTANCE, WIDTH, transmittance)
-                store(entries, entry + _PLANE, WIDTH, broadcast(f32(plane)))
-                store(entries, entry + _RED, WIDTH, red)
-                store(entries, entry + _GREEN, WIDTH, green)
-                store(entries, entry + _BLUE, WIDTH, blue)
-                miss_r, miss_g, miss_b = miss_r + weight * red, miss_g + weight * green, miss_b + weight * blue
-                mean_plane, transmittance, count = mean_plane + weight * f32(plane), transmittance - weight, count + 1
-        counts[work.item * SPAN + lane] = count
-        store(misses, pixel, WIDTH, miss_r)
-        store(misses, picture + pixel, WIDTH, miss_g)
-        store(misses, 2 * picture + pixel, WIDTH, miss_b)
-
-        # `worth` is the loss's gradient by a sample's weight, and `behind` the mean worth of all that the sample hides.
-        behind, later_planes = zero, zero
-        for index in range(count - 1, -1, -1):
-            entry = (index * spans + work.item) * ENTRY + lane
-            alpha, transmittance = load(entries, entry + _ALPHA, WIDTH), load(entries, entry + _TRANSMITTANCE, WIDTH)
-            weight, number = transmittance * alpha, entries[entry + _PLANE]
-            later_planes += weight * number
-            worth = pull * (number * (1.0 - 2.0 * transmittance) + 2.0 * later_planes - mean_plane)
-            worth += miss_r * load(entries, entry + _RED, WIDTH) + miss_g * load(entries, entry + _GREEN, WIDTH)
-            worth += miss_b * load(entries, entry + _BLUE, WIDTH)
-            store(
-                entries,
-                entry + _ALPHA,
-                WIDTH,
-                where_positive(alpha * (1.0 - alpha), transmittance * (worth - behind), zero),
-            )
-            store(entries, entry + _TRANSMITTANCE, WIDTH, weight)
-            behind += alpha * (worth - behind)
-
-
-@kernel(lanes=True, grain=0)
-def scatter(
-    work: Work,
-    view: Floats,
-    planes: int,
-    height: int,
-    width: int,
-    groups: int,
-    rows: int,
-    columns: int,
-    first: int,
-    spans: int,
-    entries: Floats,
-    counts: Ints,
-    misses: Floats,
-    owners: Ints,
     colour_gradient: Floats,
     alpha_gradient: Floats,
     with_alpha: bool,
+    squares: Floats,
 ) -> None:
-    path, layer, picture = (
-        _path(view, first + work.item, columns, planes, height, width),
-        height * width,
-        rows * columns,
-    )
-    for lane in range(work.lane, SPAN, WIDTH):
-        pixel = (first + work.item) * SPAN + lane
-        miss_r, miss_g = load(misses, pixel, WIDTH), load(misses, picture + pixel, WIDTH)
-        miss_b = load(misses, 2 * picture + pixel, WIDTH)
-        for index in range(counts[work.item * SPAN + lane]):
-            entry = (index * spans + work.item) * ENTRY + lane
-            plane = int(entries[entry + _PLANE])
-            spot, group = _footprint(view, path, plane, lane), group_of(plane, groups, planes)
-            top = 0 if owners[group + spot.row // _ROWS_PER_OWNER] == work.part else 1
-            bottom = 2 if owners[group + (spot.row + 1) // _ROWS_PER_OWNER] == work.part else 1
-            if top == bottom:
-                continue
-            if with_alpha:
-                _fetch_ahead(alpha_gradient, plane * layer + spot.texel, width)
-            for channel in range(3):
-                _fetch_ahead(colour_gradient, (3 * group + channel) * layer + spot.texel, width)
-            grad, weight = load(entries, entry + _ALPHA, WIDTH), load(entries, entry + _TRANSMITTANCE, WIDTH)
-            for tap in range(spot.taps):
-                for lower in range(top, bottom):
-                    share = _tent(spot.offsets, tap) * (spot.down if lower else 1.0 - spot.down)
-                    texel, room = spot.texel + lower * width + tap, spot.room - tap
-                    if with_alpha:
-                        add(alpha_gradient, plane * layer + texel, room, share * grad)
-                    add(colour_gradient, 3 * group * layer + texel, room, share * weight * miss_r)
-                    add(colour_gradient, (3 * group + 1) * layer + texel, room, share * weight * miss_g)
-                    add(colour_gradient, (3 * group + 2) * layer + texel, room, share * weight * miss_b)
+    across, start, zero = columns // SPAN, first + work.item * stride, broadcast(0.0)
+    size, pull = block_rows * RECORD, 2.0 * distortion_weight / f32(planes)
+    for span in range(start, min(start + length, across * -(-rows // block_rows))):
+        first_row, left = span // across * block_rows, span % across * SPAN
+        for lane in range(work.lane, SPAN, WIDTH):
+            block = _block(view, first_row, left + lane, min(block_rows, rows - first_row), planes, height, width)
+            rays, counted = work.item * (planes + 1) * size + work.lane, zero
+            for row in range(block.rows):
+                ray, pixel = rays + row * RECORD, (first_row + row) * columns + left + lane
+                counts = where_positive(load(truth, 3 * rows * columns + pixel, WIDTH) - COUNTS, broadcast(1.0), zero)
+                for channel in range(3):
+                    wanted = load(truth, channel * rows * columns + pixel, WIDTH)
+                    store(memory, ray + _RED + channel * SPAN, WIDTH, wanted * counts * (-1.0 / f32(255)))
+                store(memory, ray + _TRANSMITTANCE, WIDTH, counts)
+                store(memory, ray + _DEPTH_SUM, WIDTH, zero)
+                store(memory, ray + _BEHIND, WIDTH, zero)
+                counted += counts
+
+            samples, plane, goes_on = rays + size, -1, any_nonzero(counted)
+            while plane < planes - 1 and goes_on:
+                plane = _next_plane(live, block, plane + 1)
+                spot = _footprint(view, block, plane)
+                top, bottom, goes_on = _take_alphas(alphas, block, plane, spot, memory, rays, samples)
+                if top >= bottom:
+                    continue
+                group = group_of(plane, groups, planes)
+                for row in range(top, bottom):
+                    ray = rays + row * RECORD
+                    weight = _add_colours(colours, block, group, spot, row, memory, ray, samples + row * RECORD)
+                    store(memory, ray + _DEPTH_SUM, WIDTH, load(memory, ray + _DEPTH_SUM, WIDTH) + f32(plane) * weight)
+                memory[samples + _PLANE] = f32(plane << 12 | top << 6 | bottom)
+                samples += size
+
+            total = zero
+            for row in range(block.rows):
+                for place in (_RED, _GREEN, _BLUE):
+                    error = load(memory, rays + row * RECORD + place, WIDTH)
+                    total += error * error
+            store(squares, span * SPAN + lane, WIDTH, total)
+
+            while samples > rays + size:
+                samples -= size
+                note = int(memory[samples + _PLANE])
+                plane, top, bottom = note >> 12, note >> 6 & 63, note & 63
+                for row in range(top, bottom):
+                    _go_back(memory, rays + row * RECORD, samples + row * RECORD, plane, pull)
+                group, spot = group_of(plane, groups, planes), _footprint(view, block, plane)
+                _scatter(
+                    alpha_gradient,
+                    colour_gradient,
+                    with_alpha,
+                    block,
+                    plane,
+                    group,
+                    spot,
+                    top,
+                    bottom,
+                    memory,
+                    rays,
+                    samples,
+                )

@@ -4,21 +4,25 @@ The picture is rectified: it faces the planes, and has their pixel size. Each pl
 and slightly scaled, so neighbouring pixels read neighbouring texels.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from core_ns.kernels.buffers import scratch
-from core_ns.kernels.launch import count_parts, has_kernels
+from core_ns.kernels.launch import backend_for, has_kernels
 from mpi_ns.ops import span_kernels as kernels
 from mpi_ns.ops.planes import RAYS_PER_CHUNK, Planes, blended, median_planes, weigh
-from mpi_ns.ops.span_kernels import COUNTS, ENTRY, SPAN
+from mpi_ns.ops.span_kernels import COUNTS, RECORD, SPAN
 from mpi_ns.ops.view_dependence import Origin
 
-_SPANS_PER_LAUNCH = {"cpu": 1024, "cuda": 8192}
-"""On a CPU, what passes from one kernel to the next should stay in the cache."""
+_BLOCK_ROWS = {"cpu": 8, "cuda": 2}
+"""Higher blocks share more work, and a GPU needs many."""
+_MOST_GPU_RECORDS = 2**21
+"""Of one launch. It bounds the working memory."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +47,13 @@ def safe_limits(origin: Origin, height: int, width: int) -> tuple[float, float, 
     """The left, top, right and bottom texel of the last plane between which a camera's rays stay inside them all."""
     a, b, c = origin
 
-    def limits(offset: float, side: int, guard: float) -> tuple[float, float]:
-        low, high = ((edge + 0.5 - offset * side) / (1 - c) - 0.5 for edge in (guard, side - 1.01))
-        return max(low, guard), min(high, side - 1.01)
+    def limits(offset: float, side: int, first: float, last: float) -> tuple[float, float]:
+        low, high = ((edge + 0.5 - offset * side) / (1 - c) - 0.5 for edge in (first, last))
+        return max(low, first), min(high, last)
 
     # Where a plane appears enlarged, a register of texels starts before that of its first pixel.
-    (left, right), (top, bottom) = limits(a, width, 0.01 + SPAN * max(c, 0)), limits(b, height, 0.01)
+    left, right = limits(a, width, 0.01 + SPAN * max(c, 0), width - 1.01)
+    top, bottom = limits(b, height, 0.01, height - 2.01)
     return left, top, right, bottom
 
 
@@ -61,7 +66,8 @@ def render_window(planes: Planes, residuals: Tensor, window: Window) -> Tensor:
     picture = scratch(planes.alpha.device, 4, window.rows, window.stride)
     if has_kernels(picture):
         tensors = planes.alpha, planes.live, planes.colours, residuals, len(residuals), *residuals.shape[2:]
-        kernels.render(picture[0].numel() // SPAN, *_arguments(planes, window), *tensors, picture)
+        for arguments in _launches(planes, window, records=2, clear_rows=0):
+            kernels.render(*arguments, *tensors, picture)
     else:
         for pixels, places, weights in _samples(planes, window, torch.ones_like(picture[0], dtype=torch.bool)):
             colours = blended(planes.colours, places, weights) + blended(residuals, places, weights)
@@ -85,27 +91,43 @@ def add_photo_gradient(
     """
     if not has_kernels(planes.alpha):
         return _add_by_definition(planes, window, photo, colour_gradient, alpha_gradient, distortion_weight)
-    device, arguments = planes.alpha.device, _arguments(planes, window)
-    truth, misses = scratch(device, *photo.shape).copy_(photo), scratch(device, 3, *photo.shape[1:])
-    spans, most = misses[0].numel() // SPAN, _SPANS_PER_LAUNCH[device.type]
-    owners = torch.arange(planes.alpha.shape[1] + len(planes.colours), device=device) % count_parts(device)
-    gradients = (
-        colour_gradient,
-        colour_gradient if alpha_gradient is None else alpha_gradient,
-        alpha_gradient is not None,
-    )
-    for first in range(0, spans, most):
-        count = min(most, spans - first)
-        counts = torch.empty(count, SPAN, dtype=torch.int64, device=device)
-        shared = *arguments, first, count, scratch(device, len(planes.alpha), count, ENTRY), counts, misses
-        kernels.compare(count, *shared, planes.alpha, planes.live, planes.colours, truth, distortion_weight)
-        kernels.scatter(count, *shared, owners, *gradients)
-    return misses.view(-1) @ misses.view(-1)
+    device, with_alpha = planes.alpha.device, alpha_gradient is not None
+    tensors = planes.alpha, planes.live, planes.colours, scratch(device, *photo.shape).copy_(photo)
+    gradients = colour_gradient, alpha_gradient if with_alpha else colour_gradient, with_alpha
+    squares = scratch(device, -(-window.rows // _BLOCK_ROWS[backend_for(device)]), window.stride)
+    for arguments in _launches(planes, window, len(planes.alpha) + 1, _clear_rows(planes, window)):
+        kernels.compare(*arguments, *tensors, distortion_weight, *gradients, squares)
+    return squares.sum()
 
 
-def _arguments(planes: Planes, window: Window) -> tuple[object, ...]:
+def _clear_rows(planes: Planes, window: Window) -> int:
+    """Two rows of the picture with so many between them touch no texel in common, even of a shared colour."""
+    (count, height, _), (_, b, c) = planes.alpha.shape, window.origin
+    parallax = max(abs(b - c * v) for v in (0, 1)) * height
+    within_group = parallax * (math.ceil(count / len(planes.colours)) - 1) / (count - 1)
+    return math.ceil((within_group + 3) / (window.row_step * min(1 - c, 1)))
+
+
+def _launches(planes: Planes, window: Window, records: int, clear_rows: int) -> Iterator[tuple[Any, ...]]:
+    """The number of items and the kernels' first arguments, for each of the launches that cover the window.
+
+    An item has `records` for each row of a block. On a CPU it is a stripe of the picture. With `clear_rows`, even and odd
+    stripes are at least so high and take turns, so threads need no atomics and any number of them gives one result.
+    """
+    device = planes.alpha.device
+    block_rows, across = _BLOCK_ROWS[backend := backend_for(device)], window.stride // SPAN
+    spans = across * -(-window.rows // block_rows)
+    if backend == "cpu":
+        length, turns = across * max(-(-clear_rows // block_rows), 1), 2 if clear_rows else 1
+        starts = [range(turn * length, spans, turns * length) for turn in range(turns)]
+    else:
+        length, most = 1, _MOST_GPU_RECORDS // (records * block_rows)
+        starts = [range(spans)[first : first + most] for first in range(0, spans, most)]
     view = planes.alpha.new_tensor([*range(SPAN), *window.origin, *window.corner, window.row_step])
-    return view, *planes.alpha.shape, len(planes.colours), window.rows, window.stride
+    shared = view, *planes.alpha.shape, len(planes.colours), window.rows, window.stride, block_rows
+    memory = scratch(device, len(starts[0]), records, block_rows, RECORD)
+    for own in starts:
+        yield len(own), *shared, own.start, length, own.step, memory
 
 
 def _samples(planes: Planes, window: Window, counts: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
