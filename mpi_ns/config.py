@@ -33,9 +33,9 @@ class MPIModelConfig(ModelConfig):
     """Use only so many views, those closest to the reference."""
     planes: int | None = within(None, 2, MOST_PLANES)
     """How many planes, from the nearest content to infinity. By default as many as the parallax needs."""
-    megatexels: float = within(222.0, 0.01, 2000)
+    megatexels: float = within(170.0, 0.01, 2000)
     """The most texels of all planes together, in millions. It bounds the memory of the fit and of the web page."""
-    colour_groups: int = within(18, 1, MOST_PLANES)
+    colour_groups: int = within(24, 1, MOST_PLANES)
     """Neighbouring planes share their fitted base colour in so many groups."""
     smoothing: float = within(1.0, 0, math.inf)
     """More makes the fitted alpha and colour smoother. It scales their total variation penalty."""

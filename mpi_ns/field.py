@@ -15,6 +15,7 @@ from mpi_ns.fitting import bases
 from mpi_ns.fitting.photos import Photo
 from mpi_ns.fitting.rectify import render_frame
 from mpi_ns.ops import tiles
+from mpi_ns.ops.gradients import by_tiles
 from mpi_ns.ops.planes import Planes, groups_of
 from mpi_ns.ops.rays import render_rays
 from mpi_ns.ops.rules import TILE_HEIGHT, TILE_WIDTH
@@ -82,7 +83,7 @@ class MPIField(nn.Module):
 
     def render_camera(self, position: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Colour, opacity and fractional plane along one camera's `directions` [H, W, 3], by the fastest way."""
-        picture = render_frame(self.planes, self.view_dependence, position, directions)
+        picture = render_frame(self.planes, self.view_dependence, position, directions, self.placement.resampling)
         if picture is None:
             return render_rays(
                 self.planes,
@@ -124,9 +125,9 @@ class MPIField(nn.Module):
         return {
             "placement": dataclasses.asdict(self.placement),
             "live": live,
-            "alpha": _by_tiles(self.planes.alpha)[live.bool()].half(),
+            "alpha": by_tiles(self.planes.alpha)[live.bool()].half(),
             "colour_groups": len(self.planes.colours),
-            "colours": _by_tiles(self.planes.colours.flatten(0, 1))[
+            "colours": by_tiles(self.planes.colours.flatten(0, 1))[
                 live_colours(live, len(self.planes.colours)).bool()
             ].half(),
             "coefficients": self.coefficients.half(),
@@ -154,13 +155,8 @@ def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
     return interpolate(image[None], size, mode="bilinear")[0]
 
 
-def _by_tiles(planes: Tensor) -> Tensor:
-    """[L, H, W] viewed as [L, H / 8, W / 16, 8, 16]."""
-    return planes.unflatten(2, (-1, TILE_WIDTH)).unflatten(1, (-1, TILE_HEIGHT)).transpose(2, 3)
-
-
 def _unpacked(packed: Tensor, live: Tensor, elsewhere: float) -> Tensor:
     layers, rows, columns = live.shape
     planes = aligned_zeros(torch.Size([layers, rows * TILE_HEIGHT, columns * TILE_WIDTH]), live.device)
-    _by_tiles(planes.fill_(elsewhere))[live.bool()] = packed.to(planes)
+    by_tiles(planes.fill_(elsewhere))[live.bool()] = packed.to(planes)
     return planes

@@ -26,12 +26,12 @@ from mpi_ns.depth.files import depth_of_view
 from mpi_ns.depth.monocular import load_depth_network
 from mpi_ns.fitting.coefficients import CoefficientFit, coefficient_bytes
 from mpi_ns.fitting.geometry import LEVELS, GeometryFit, geometry_bytes
-from mpi_ns.fitting.photos import Photo, load_photos
+from mpi_ns.fitting.photos import MOST_OVERSAMPLING, Photo, load_photos
 from mpi_ns.model import MPIModel
 from mpi_ns.placement.planes import place_planes
 
-_BYTES_PER_PIXEL = 9
-"""A photo, and its rectified copy."""
+_BYTES_PER_PIXEL = 4 * MOST_OVERSAMPLING**2 + 5
+"""A photo and its rectified copy, for each texel that it covers."""
 
 
 class MPIPipeline(FastPipeline):
@@ -62,11 +62,9 @@ class MPIPipeline(FastPipeline):
     def _require_memory(self) -> None:
         """Both stages are checked now: a run that is refused later could not be resumed with other settings."""
         place, config = self.model.field.placement, self.model.config
-        photos, frozen = (
-            _BYTES_PER_PIXEL * len(place.views) * math.prod(place.view_size),
-            geometry_bytes(place, config) / 2,
-        )
-        geometry = 2 * frozen if config.geometry == "fitted" else frozen
+        photos = _BYTES_PER_PIXEL * len(place.views) * math.prod(place.view_size)
+        frozen, gradients = geometry_bytes(place, config)
+        geometry = frozen + gradients if config.geometry == "fitted" else frozen
         remedy = "Lower --pipeline.model.megatexels, or use fewer photos with --pipeline.model.nearby-views."
         require_memory(photos + geometry, "Fitting these planes", remedy, self.device)
         remedy = "Raise --pipeline.model.basis-stride, or lower --pipeline.model.basis-groups."

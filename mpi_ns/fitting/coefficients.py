@@ -11,12 +11,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from core_ns.kernels.buffers import aligned_zeros, scratch
+from core_ns.kernels.buffers import aligned_zeros
 from mpi_ns.config import MPIModelConfig
 from mpi_ns.field import MPIField
 from mpi_ns.fitting import bases
 from mpi_ns.fitting.photos import Photo, averaged
 from mpi_ns.fitting.rectify import rectify
+from mpi_ns.ops.gradients import dense_gradient
 from mpi_ns.ops.planes import Planes, in_whole_tiles, lines
 from mpi_ns.ops.spans import Window, add_photo_gradient
 from mpi_ns.ops.tiles import live_tiles
@@ -45,6 +46,8 @@ class CoefficientFit:
         self._residual, self._direction, self._product = (
             aligned_zeros(coefficients.shape, field.device) for _ in "rdp"
         )
+        self._residual_grads = aligned_zeros(self._planes.colours.shape, field.device)
+        self._gradient = dense_gradient(self._residual_grads)
         self._views: list[tuple[Window, Tensor]] = []
         self._error = torch.stack([self._add_view(photo) for photo in photos]).mean()
         self._values = 3 * sum(int(blank[3].count_nonzero()) for _, blank in self._views)
@@ -54,9 +57,10 @@ class CoefficientFit:
         self._size = self._first_size = self._precondition(self._direction)
 
     def _grads(self, residuals: Tensor, window: Window, photo: Tensor) -> Tensor:
-        grads = scratch(residuals.device, *residuals.shape).zero_()
-        add_photo_gradient(replace(self._planes, colours=residuals), window, photo, grads)
-        return grads
+        """The gradient by the residual colours. The next call writes over it."""
+        self._residual_grads.zero_()
+        add_photo_gradient(replace(self._planes, colours=residuals), window, photo, self._gradient)
+        return self._residual_grads
 
     def _add_view(self, photo: Photo) -> Tensor:
         """Adds what one photo asks of the coefficients, and returns its mean squared error."""
@@ -66,8 +70,8 @@ class CoefficientFit:
         errors[..., :3].sub_(field.render_photo(photo), alpha=255).neg_()
         error = (errors[..., :3] * (photo.pixels[..., 3:] == 255)).square().mean() / 255**2
         focal = field.placement.focal * black.shape[3] / field.placement.width
-        window, wanted = rectify(replace(photo, pixels=errors).reduced(focal), self._planes)
-        grads = self._grads(black, window, wanted)
+        window, wanted = rectify(replace(photo, pixels=errors).reduced(focal), self._planes, field.placement.resampling)
+        grads = self._grads(black, window, wanted).clone()
         wanted[:3] = -255
         weights = self._grads(black, window, wanted)[:, :1]
         add_coefficient_gradient(field.view_dependence, window.origin, torch.cat([grads, weights], 1), self._residual)

@@ -14,6 +14,9 @@ from core_ns.cameras.rays import cast_rays, pixel_grid, to_table
 from core_ns.cameras.table import CameraTable
 from core_ns.data.dataset import CaptureDataset
 
+MOST_OVERSAMPLING = 1.5
+"""A photo that is up to so much finer than the planes is kept as it is. Averaging it down would blur it."""
+
 
 @dataclass
 class Photo:
@@ -57,13 +60,13 @@ def averaged(image: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 def load_photos(dataset: CaptureDataset, views: list[int], focal: float, device: torch.device) -> list[Photo]:
-    """Some views of a dataset, no finer than `focal` by much. A cut-out is blended on its backdrop's colour."""
+    """Some views of a dataset, as fine as planes of this `focal` length need. Cut-outs are on their backdrop."""
 
     def load(view: int) -> Photo:
         data, camera = dataset.get_data(view, "uint8"), to_table(dataset.cameras[view : view + 1].to(device))
         counts = data["mask"].byte() if "mask" in data else torch.ones_like(data["image"][..., :1])
         photo = Photo(camera, torch.cat([data["image"], 255 * counts], 2).to(device))
-        return photo.reduced(focal) if photo.focal > 1.1 * focal else photo
+        return photo.reduced(MOST_OVERSAMPLING * focal)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         return list(pool.map(load, views))

@@ -5,17 +5,19 @@ from __future__ import annotations
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, interpolate, max_pool2d, pad
+from torch.nn.functional import interpolate, max_pool2d, pad
 
 from mpi_ns.fitting.photos import Photo
 from mpi_ns.ops.planes import Planes, lines
+from mpi_ns.ops.resample import REACH, Resampling, resample
 from mpi_ns.ops.spans import Window, render_window, safe_limits
 from mpi_ns.ops.view_dependence import Origin, ViewDependence, residual_colours
 
 _OUTLINE_PIXELS = 32
 _MAP_STEP = 4
 """The map from new pixels to old ones is smooth, so only one in so many is projected."""
-_FILTER_REACH = 2
+_MARGIN = 2
+"""A rectified frame reaches so many pixels past the camera's. The filter has little weight beyond."""
 _DEEPEST_ORIGIN = 0.9
 _ROWS_PER_PIXEL = 1.25
 """A frame that is coarser than the planes gets no more rectified rows than this."""
@@ -23,7 +25,9 @@ _MOST_TEXELS_PER_PIXEL = 8
 """A picture that is coarser than this is rendered faster ray by ray."""
 
 
-def rectify(photo: Photo, planes: Planes, phase: tuple[float, float] = (0.0, 0.0)) -> tuple[Window, Tensor]:
+def rectify(
+    photo: Photo, planes: Planes, resampling: Resampling, phase: tuple[float, float] = (0.0, 0.0)
+) -> tuple[Window, Tensor]:
     """The photo as `add_photo_gradient` takes it.
 
     `phase` shifts the new pixels by a part of a texel, so that the views fill the gaps between each other's.
@@ -47,22 +51,26 @@ def rectify(photo: Photo, planes: Planes, phase: tuple[float, float] = (0.0, 0.0
         for count, start, side in ((columns, left, width), (rows, top, height))
     )
     places = pad(torch.stack(torch.meshgrid(u, v, indexing="xy"), -1), (0, 1), value=1)
-    sparse = photo.places_of(position + places @ planes.to_planes[:, :3].inverse().T).permute(2, 0, 1)[None]
+    sparse = photo.places_of(position + places @ planes.to_planes[:, :3].inverse().T).permute(2, 0, 1)
+    sparse = (sparse + 1) * sparse.new_tensor(size).view(2, 1, 1) / 2 - 0.5
     dense = [_MAP_STEP * (len(axis) - 1) + 1 for axis in (v, u)]
-    sources = interpolate(sparse, dense, mode="bilinear", align_corners=True)[0, :, :rows, :columns]
-    image = photo.pixels.permute(2, 0, 1).float()
-    counts = (sources[0].abs() <= 1) & (sources[1].abs() <= 1)
+    sources = interpolate(sparse.contiguous()[None], dense, mode="bilinear", align_corners=True)[0, :, :rows, :columns]
+    image = photo.pixels.permute(2, 0, 1).to(torch.float32, memory_format=torch.contiguous_format, copy=True)
     if image[3].min() < 255:  # the filter must not draw on masked pixels
-        is_near_mask = max_pool2d(255 - image[3:], 2 * _FILTER_REACH + 1, 1, _FILTER_REACH)
-        counts &= _resampled(is_near_mask, sources, "nearest")[0] < 0.5
-    pixels = torch.cat([_resampled(image[:3], sources), 255.0 * counts[None]])
+        is_masked = (image[3:] < 255).float()
+        for shape in ((2 * REACH + 1, 1), (1, 2 * REACH + 1)):
+            is_masked = max_pool2d(is_masked, shape, 1, (shape[0] // 2, shape[1] // 2))
+        image[3:] = 255 * (1 - is_masked)
+    pixels = resample(image, sources, resampling)
+    for along, side in zip(sources, size, strict=True):
+        pixels[3] *= (along >= -0.5) & (along <= side - 0.5)
     if photo.pixels.dtype == torch.uint8:
         pixels = pixels.round_().clamp_(0, 255).byte()
     return window, pad(pixels, (0, window.stride - columns))
 
 
 def render_frame(
-    planes: Planes, view_dependence: ViewDependence, position: Tensor, directions: Tensor
+    planes: Planes, view_dependence: ViewDependence, position: Tensor, directions: Tensor, resampling: Resampling
 ) -> Tensor | None:
     """`render_window` for one camera's `directions` [H, W, 3], as [4, H, W]; or None if no window suits them."""
     origin, size = _origin(planes, position), position.new_tensor(planes.alpha.shape[:0:-1])
@@ -73,7 +81,7 @@ def render_frame(
     low, high = texels.amin(1), texels.amax(1)
     row_step = max(float(high[1] - low[1]) / (_ROWS_PER_PIXEL * len(directions)), 1.0)
     steps = size.new_tensor([1, row_step])
-    (left, top), (right, bottom) = (low - _FILTER_REACH * steps).tolist(), (high + _FILTER_REACH * steps).tolist()
+    (left, top), (right, bottom) = (low - _MARGIN * steps).tolist(), (high + _MARGIN * steps).tolist()
     limits = safe_limits(origin, *planes.alpha.shape[1:])
     if not (left >= limits[0] and top >= limits[1] and right <= limits[2] and bottom <= limits[3]):
         return None
@@ -81,20 +89,10 @@ def render_frame(
     if window.rows * window.columns > _MOST_TEXELS_PER_PIXEL * texels.shape[1]:
         return None
     picture = render_window(planes, residual_colours(view_dependence, origin), window)
-    first_edge, extent = (
-        size.new_tensor(window.corner) - steps / 2,
-        steps * size.new_tensor([window.columns, window.rows]),
-    )
-    sources = texels.sub_(first_edge[:, None]).mul_(2 / extent[:, None]).sub_(1).view(2, *directions.shape[:2])
-    return torch.cat([_resampled(picture[:3], sources), _resampled(picture[3:], sources, "nearest")])
+    sources = texels.sub_(size.new_tensor(window.corner)[:, None]).div_(steps[:, None])
+    return resample(picture, sources.view(2, *directions.shape[:2]), resampling)
 
 
 def _origin(planes: Planes, position: Tensor) -> Origin:
     a, b, c = torch.addmv(planes.to_planes[:, 3], planes.to_planes[:, :3], position).tolist()
     return a, b, c
-
-
-def _resampled(image: Tensor, sources: Tensor, mode: str = "bicubic") -> Tensor:
-    """[C, H, W] at `sources` [2, h, w], from -1 to 1. Each channel is a batch, which spreads them over the threads."""
-    grid = sources.permute(1, 2, 0).contiguous().expand(len(image), -1, -1, -1)
-    return grid_sample(image[:, None], grid, mode, "border", False)[:, 0]

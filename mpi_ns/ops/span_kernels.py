@@ -1,8 +1,8 @@
 """The fused bodies of `mpi_ns.ops.spans`.
 
-They work on blocks of pixels that are one register wide (on CUDA, one pixel) and a few rows high. All rows of a block meet the same tiles
-and have the same horizontal filter, so both are found once for each plane. An item is a run of spans: blocks of 16
-columns, counted along the picture's rows.
+They work on blocks of pixels that are one register wide (on CUDA, one pixel) and a few rows high. The rows of a block
+share their search for tiles in use, and their horizontal filter on each plane. An item is a run of spans: the blocks
+of 16 columns, counted along the picture's rows.
 
 `view` holds the numbers 0 to 15, then the window's origin, corner and row step. A register that overhangs the end of
 a plane's row reaches into the next row with no weight, so a plane's last row is never sampled.
@@ -15,6 +15,7 @@ from core_ns.kernels.language import (
     WIDTH,
     Bytes,
     Floats,
+    Ints,
     Lanes,
     Work,
     add,
@@ -72,6 +73,15 @@ class Footprint(NamedTuple):
     second: Lanes
     third: Lanes
     """The weights of the first three taps. More are needed only by a camera that stands far along the axis."""
+
+
+class Sink(NamedTuple):
+    """`Gradient.arguments`"""
+
+    values: Floats
+    starts: Ints
+    row_stride: int
+    channel_stride: int
 
 
 @inline
@@ -347,8 +357,8 @@ def _add_to_texels(gradient: Floats, at: int, value: Lanes) -> None:
 
 @inline
 def _scatter(
-    alpha_gradient: Floats,
-    colour_gradient: Floats,
+    alpha_sink: Sink,
+    colour_sink: Sink,
     with_alpha: bool,
     block: Block,
     plane: int,
@@ -361,10 +371,11 @@ def _scatter(
     samples: int,
 ) -> None:
     """Adds the samples' gradients to the planes'. A row of texels is summed in registers before it is written."""
-    layer, zero = block.height * block.width, broadcast(0.0)
+    across, zero = block.width // TILE_WIDTH, broadcast(0.0)
+    layer = block.height // TILE_HEIGHT * across
     # Tap by tap, since a load that overlaps a recent store only in part would have to wait for it.
     for tap in range(spot.taps):
-        share, row = _tent(spot.offsets, tap), top
+        share, row, column = _tent(spot.offsets, tap), top, spot.column + tap
         texel_row, down = _texel_row(block, spot, row)
         current, last = texel_row, _texel_row(block, spot, bottom - 1)[0] + 1
         next_alpha, next_red, next_green, next_blue = zero, zero, zero, zero
@@ -385,12 +396,14 @@ def _scatter(
                 blue, next_blue = blue + above * value, next_blue + below * value
                 row += 1
                 texel_row, down = _texel_row(block, spot, row)
-            texel = current * block.width + spot.column + tap
+            tile, within = current // TILE_HEIGHT * across + column // TILE_WIDTH, current % TILE_HEIGHT
             if with_alpha:
-                _add_to_texels(alpha_gradient, plane * layer + texel, alpha)
-            _add_to_texels(colour_gradient, 3 * group * layer + texel, red)
-            _add_to_texels(colour_gradient, (3 * group + 1) * layer + texel, green)
-            _add_to_texels(colour_gradient, (3 * group + 2) * layer + texel, blue)
+                at = alpha_sink.starts[plane * layer + tile] + within * alpha_sink.row_stride + column % TILE_WIDTH
+                _add_to_texels(alpha_sink.values, at, alpha)
+            at = colour_sink.starts[group * layer + tile] + within * colour_sink.row_stride + column % TILE_WIDTH
+            _add_to_texels(colour_sink.values, at, red)
+            _add_to_texels(colour_sink.values, at + colour_sink.channel_stride, green)
+            _add_to_texels(colour_sink.values, at + 2 * colour_sink.channel_stride, blue)
             current += 1
 
 
@@ -415,11 +428,18 @@ def compare(
     truth: Floats,
     distortion_weight: float,
     colour_gradient: Floats,
+    colour_starts: Ints,
+    colour_row_stride: int,
+    channel_stride: int,
     alpha_gradient: Floats,
+    alpha_starts: Ints,
+    alpha_row_stride: int,
     with_alpha: bool,
     squares: Floats,
 ) -> None:
     across, start, zero = columns // SPAN, first + work.item * stride, broadcast(0.0)
+    colour_sink = Sink(colour_gradient, colour_starts, colour_row_stride, channel_stride)
+    alpha_sink = Sink(alpha_gradient, alpha_starts, alpha_row_stride, 0)
     size, pull = block_rows * RECORD, 2.0 * distortion_weight / f32(planes)
     for span in range(start, min(start + length, across * -(-rows // block_rows))):
         first_row, left = span // across * block_rows, span % across * SPAN
@@ -467,8 +487,8 @@ def compare(
                     _go_back(memory, rays + row * RECORD, samples + row * RECORD, plane, pull)
                 group, spot = group_of(plane, groups, planes), _footprint(view, block, plane)
                 _scatter(
-                    alpha_gradient,
-                    colour_gradient,
+                    alpha_sink,
+                    colour_sink,
                     with_alpha,
                     block,
                     plane,

@@ -15,6 +15,7 @@ from torch import Tensor
 from core_ns.kernels.buffers import scratch
 from core_ns.kernels.launch import backend_for, has_kernels
 from mpi_ns.ops import span_kernels as kernels
+from mpi_ns.ops.gradients import Gradient
 from mpi_ns.ops.planes import RAYS_PER_CHUNK, Planes, blended, median_planes, weigh
 from mpi_ns.ops.span_kernels import COUNTS, RECORD, SPAN
 from mpi_ns.ops.view_dependence import Origin
@@ -79,8 +80,8 @@ def add_photo_gradient(
     planes: Planes,
     window: Window,
     photo: Tensor,
-    colour_gradient: Tensor,
-    alpha_gradient: Tensor | None = None,
+    colour_gradient: Gradient,
+    alpha_gradient: Gradient | None = None,
     distortion_weight: float = 0.0,
 ) -> Tensor:
     """Adds to the gradients, and returns the sum of the squared errors.
@@ -91,9 +92,13 @@ def add_photo_gradient(
     """
     if not has_kernels(planes.alpha):
         return _add_by_definition(planes, window, photo, colour_gradient, alpha_gradient, distortion_weight)
-    device, with_alpha = planes.alpha.device, alpha_gradient is not None
+    device = planes.alpha.device
     tensors = planes.alpha, planes.live, planes.colours, scratch(device, *photo.shape).copy_(photo)
-    gradients = colour_gradient, alpha_gradient if with_alpha else colour_gradient, with_alpha
+    gradients = (
+        *colour_gradient.arguments,
+        *(alpha_gradient or colour_gradient).arguments[:3],
+        alpha_gradient is not None,
+    )
     squares = scratch(device, -(-window.rows // _BLOCK_ROWS[backend_for(device)]), window.stride)
     for arguments in _launches(planes, window, len(planes.alpha) + 1, _clear_rows(planes, window)):
         kernels.compare(*arguments, *tensors, distortion_weight, *gradients, squares)
@@ -111,8 +116,8 @@ def _clear_rows(planes: Planes, window: Window) -> int:
 def _launches(planes: Planes, window: Window, records: int, clear_rows: int) -> Iterator[tuple[Any, ...]]:
     """The number of items and the kernels' first arguments, for each of the launches that cover the window.
 
-    An item has `records` for each row of a block. On a CPU it is a stripe of the picture. With `clear_rows`, even and odd
-    stripes are at least so high and take turns, so threads need no atomics and any number of them gives one result.
+    An item has `records` for each row of a block. On a CPU it is a stripe of the picture. With `clear_rows`, stripes
+    are at least so high, and even and odd ones take turns. So no atomics are needed, and any threads give one result.
     """
     device = planes.alpha.device
     block_rows, across = _BLOCK_ROWS[backend := backend_for(device)], window.stride // SPAN
@@ -143,17 +148,20 @@ def _add_by_definition(
     planes: Planes,
     window: Window,
     photo: Tensor,
-    colour_gradient: Tensor,
-    alpha_gradient: Tensor | None,
+    colour_gradient: Gradient,
+    alpha_gradient: Gradient | None,
     distortion_weight: float,
 ) -> Tensor:
     planes = replace(
         planes, alpha=planes.alpha.detach().requires_grad_(), colours=planes.colours.detach().requires_grad_()
     )
-    planes.colours.grad, planes.alpha.grad = colour_gradient, alpha_gradient  # autograd accumulates in place
+    planes.colours.grad, planes.alpha.grad = grads = torch.zeros_like(planes.colours), torch.zeros_like(planes.alpha)
     depths, total = torch.arange(len(planes.alpha), device=photo.device) / len(planes.alpha), planes.alpha.new_zeros(())
     for pixels, places, weights in _samples(planes, window, photo[3] > COUNTS):
         squares = (blended(planes.colours, places, weights) - photo[:3].flatten(1).T[pixels] / 255).square().sum()
         (squares / 2 + distortion_weight * (weights @ (depths[:, None] - depths).abs() * weights).sum()).backward()
         total += squares.detach()
+    for gradient, dense in ((colour_gradient, grads[0]), (alpha_gradient, grads[1][:, None])):
+        if gradient is not None:
+            gradient.values[gradient.indices(dense.shape[1])] += gradient.kept(dense)
     return total

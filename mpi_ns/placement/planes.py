@@ -18,14 +18,19 @@ from core_ns.errors import UserError
 from core_ns.space.forward import outline_of_views
 from mpi_ns.config import MPIModelConfig
 from mpi_ns.ops.planes import in_whole_tiles
+from mpi_ns.ops.resample import Resampling
 from mpi_ns.ops.rules import TILE_WIDTH
 from mpi_ns.placement.views import FARTHEST_SHIFT, choose_views, not_forward_facing
 
 LONGEST_SIDE = 4096
 """What phones allow a texture."""
-_PARALLAX_PER_PLANE = 2.5
+_PARALLAX_PER_PLANE = 2.0
 """In pixels, between the two cameras that are farthest apart."""
-_FEWEST_PLANES, _ENOUGH_PLANES, _MOST_CHOSEN_PLANES = 16, 64, 192
+_FEWEST_PLANES, _MOST_CHOSEN_PLANES = 16, 192
+_DEPTH_SHARE = 0.26
+"""Where texels are short, planes are dropped down to this share of their cube root, and then pixels."""
+_FINEST = 1.25
+"""Texels along a pixel's side, where there are enough. Bilinear samples of finer planes blur the picture less."""
 _GOOD_WIDENING, _MOST_WIDENING = 3, 5
 """How many views wide the planes may be."""
 _BORDER = 0.03
@@ -53,6 +58,8 @@ class Placement:
     """The width and height of a usual photo, in texels."""
     reach: float
     """The farthest that a used view stands from the pose."""
+    resampling: Resampling = "bicubic"
+    """The filter between photos or frames and rectified pictures. Runs of release 0.1.0 name none."""
 
     def to_planes(self) -> Tensor:
         """`Planes.to_planes`"""
@@ -119,10 +126,11 @@ def place_planes(outputs: DataparserOutputs, cameras: Cameras, config: MPIModelC
         )
 
     texels = 1e6 * config.megatexels
-    affordable = max(texels / (spans.prod() * focal**2), _ENOUGH_PLANES)
+    affordable = max(texels / (spans.prod() * focal**2), _DEPTH_SHARE * math.cbrt(texels))
     planes = config.planes or int(
-        np.clip(parallax / _PARALLAX_PER_PLANE, _FEWEST_PLANES, min(affordable, _MOST_CHOSEN_PLANES))
+        max(min(parallax / _PARALLAX_PER_PLANE, affordable, _MOST_CHOSEN_PLANES), _FEWEST_PLANES)
     )
+    focal *= _FINEST if config.geometry == "fitted" else 1
     focal = min(focal, math.sqrt(texels / (planes * spans.prod())), (LONGEST_SIDE - 3 * TILE_WIDTH) / spans.max())
     # A whole number of texels from the reference photo's own principal point, so that it is copied without blur.
     own = np.zeros(2) if reference is None else _principal_point(cameras[int(np.searchsorted(views, reference))])
@@ -135,6 +143,7 @@ def place_planes(outputs: DataparserOutputs, cameras: Cameras, config: MPIModelC
         *(pose.tolist(), float(focal), (across, down), width, height, planes, near, views.tolist(), reference),
         view_size=(view_width, view_height),
         reach=cover.reach,
+        resampling="lanczos",
     )
 
 
