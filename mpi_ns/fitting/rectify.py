@@ -10,6 +10,7 @@ from torch.nn.functional import interpolate, max_pool2d, pad
 from mpi_ns.fitting.photos import Photo
 from mpi_ns.ops.planes import Planes, lines
 from mpi_ns.ops.resample import REACH, Resampling, resample
+from mpi_ns.ops.span_kernels import COUNTS
 from mpi_ns.ops.spans import Window, render_window, safe_limits
 from mpi_ns.ops.view_dependence import Origin, ViewDependence, residual_colours
 
@@ -56,8 +57,8 @@ def rectify(
     dense = [_MAP_STEP * (len(axis) - 1) + 1 for axis in (v, u)]
     sources = interpolate(sparse.contiguous()[None], dense, mode="bilinear", align_corners=True)[0, :, :rows, :columns]
     image = photo.pixels.permute(2, 0, 1).to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-    if image[3].min() < 255:  # the filter must not draw on masked pixels
-        is_masked = (image[3:] < 255).float()
+    if image[3].min() < COUNTS:  # the filter must not draw on masked pixels
+        is_masked = (image[3:] < COUNTS).float()
         for shape in ((2 * REACH + 1, 1), (1, 2 * REACH + 1)):
             is_masked = max_pool2d(is_masked, shape, 1, (shape[0] // 2, shape[1] // 2))
         image[3:] = 255 * (1 - is_masked)
