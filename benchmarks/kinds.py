@@ -93,6 +93,7 @@ class Planes:
     steps: int | None = None
     flags: tuple[str, ...] = ()
     fit_seconds: float | None = None
+    frames_per_second: float | None = None
     with_studies: bool = False
     method: str = "mpi-fast"
 

@@ -204,7 +204,11 @@ class Bench:
         figures |= probe(folder, "planes", "--run", figures["run"], *flags)[0]
         figures["psnr_gain"] = figures["psnr"] - figures["diffuse"]["psnr"]
         figures["fit_seconds"] = last_number(r"view basis in ([\d.]+) s", folder / "train.log")
-        return figures | as_targets(case.targets | {"fit_seconds": case.fit_seconds and self.budget(case.fit_seconds)})
+        scaled = {
+            "fit_seconds": case.fit_seconds and self.budget(case.fit_seconds),
+            "frames_per_second": case.frames_per_second and case.frames_per_second / self.budget(1),
+        }
+        return figures | as_targets(case.targets | scaled)
 
     def _peer(self, case: Peer, folder: Path) -> Figures:
         ours = _training_case(case.beside)

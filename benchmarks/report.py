@@ -21,6 +21,7 @@ COLUMNS = {
     "psnr_gain": ("above diffuse, dB", ".2f"),
     "fit_seconds": ("basis fit, s", ".1f"),
     "frames_per_second": ("frames a second", ".0f"),
+    "frame_cpu_ms": ("CPU for a frame, ms", ".0f"),
     "faces": ("faces", ".0f"),
     "overlap": ("silhouette IoU", ".3f"),
     "voxels": ("distance, voxels", ".2f"),

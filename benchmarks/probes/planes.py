@@ -22,14 +22,17 @@ _STEPS = (1, 2, 3, 6, 12, 25)
 _FUNCTIONS = (2, 4, 8, 16)
 
 
-def frames_per_second(pipeline: Any) -> float:
+def frame_rate(pipeline: Any) -> dict[str, float]:
     """From the training cameras in turn, at a width of 504."""
     cameras = pipeline.datamanager.train_dataset.cameras[:]
     cameras.rescale_output_resolution(_FRAME_WIDTH / int(cameras.width[0]))
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     for frame in range(_FRAMES):
         pipeline.model.get_outputs_for_camera(cameras[frame % len(cameras)].reshape((1,)))["rgb"].cpu()
-    return _FRAMES / (time.perf_counter() - start)
+    return {
+        "frames_per_second": _FRAMES / (time.perf_counter() - start),
+        "frame_cpu_ms": 1000 * (time.process_time() - cpu_start) / _FRAMES,
+    }
 
 
 def scores(pipeline: Any, with_lpips: bool) -> dict[str, float]:
@@ -65,7 +68,7 @@ def studies(pipeline: Any, steps: int) -> dict[str, Any]:
 @torch.no_grad()
 def main(run: Path, output: Path, study_steps: int = 0, with_lpips: bool = False) -> None:
     pipeline = open_run(run / "config.yml")
-    figures: dict[str, Any] = {"frames_per_second": frames_per_second(pipeline)}
+    figures: dict[str, Any] = frame_rate(pipeline)
     pipeline.model.field.remove_view_dependence()
     figures["diffuse"] = scores(pipeline, with_lpips)
     output.write_text(json.dumps(figures | ({"studies": studies(pipeline, study_steps)} if study_steps else {})))
