@@ -46,7 +46,7 @@ class MPIModelConfig(ModelConfig):
     basis_groups: int = within(8, 1, MOST_PLANES)
     """Neighbouring planes share their view-dependent colour in so many groups."""
     basis_stride: int = within(4, 1, 64)
-    """The view-dependent colour is stored for every so many pixels."""
+    """The view-dependent colour is stored for every so many texels."""
     basis_steps: int = within(6, 1, math.inf)
     """So many last steps of the run fit the view-dependent colour. With a depth map, every step does."""
     ridge: float = within(0.5, 1e-6, math.inf)

@@ -190,7 +190,7 @@ def _smooth(
     knee: float,
     l1: float,
 ) -> None:
-    (first, top), slope = _first_texel(tiles[work.item], channels, height, width), weight / knee
+    (first, top), stiffness = _first_texel(tiles[work.item], channels, height, width), weight / knee
     for channel in range(channels):
         for row in range(TILE_HEIGHT):
             above, below = width if top + row > 0 else 0, width if top + row < height - 1 else 0
@@ -205,7 +205,7 @@ def _smooth(
                 pull += _within(value - load(planes, at + beside, WIDTH), knee)
                 pull += _within(value - load(planes, at - above, WIDTH), knee)
                 pull += _within(value - load(planes, at + below, WIDTH), knee)
-                store(gradient, own + column, WIDTH, load(gradient, own + column, WIDTH) + pull * slope + l1)
+                store(gradient, own + column, WIDTH, load(gradient, own + column, WIDTH) + pull * stiffness + l1)
 
 
 @kernel(lanes=True, grain=64)
