@@ -56,7 +56,7 @@ class CampOptimizerConfig(CameraOptimizerConfig):
     anchoring: float = within(0.1, 0, 1)
     """The pull, as a share of the rate, that takes back corrections of under a pixel or so."""
     hold: float | None = within(None, 0, 1)
-    """The part of the run for which the cameras stay as given. By default 0.04 for photos, and 0 for cut-outs."""
+    """The part of the run for which cameras stay as given. By default 0 for cut-outs, and 0.04 to 0.3 for photos."""
     lead_in: float | None = within(None, 0, 0.9)
     """The part of the run in which poses that are far out settle at the full rate, while lenses stay as given.
     By default 0.2 where the silhouettes of cut-outs contradict their cameras, and else 0."""

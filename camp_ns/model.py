@@ -39,6 +39,7 @@ class CampModel(Model):
         assert attributes.trainer is not None and isinstance(attributes.optimizers, FastOptimizers)
         plan = cast(Any, attributes.trainer).plan
         adam, cameras = attributes.optimizers.optimizers["camera_opt"], self.camera_optimizer
+        cameras.expect_steps(plan.first_steps)
         attributes.optimizers.after_step.append(lambda: cameras.after_step(adam.param_groups[0]["lr"]))
 
         def prepare(step: int) -> None:

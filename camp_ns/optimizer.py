@@ -35,6 +35,8 @@ from core_ns.kernels.launch import has_kernels
 
 _BLURRED_SHARE = 0.4
 """The part of the run over which the blur fades."""
+_LEAST_HELD_STEPS, _LONGEST_HOLD = 200, 0.3
+"""The first haze takes as many steps to clear in a short run as in a long one."""
 
 
 class CampOptimizer(CameraOptimizer):
@@ -87,6 +89,12 @@ class CampOptimizer(CameraOptimizer):
         """Gives a new run a lead-in, unless the user has set its length."""
         if self.config.lead_in is None:
             self.recipe = replace(self.recipe, lead_in=FAR_OUT_LEAD_IN)
+
+    def expect_steps(self, steps: int) -> None:
+        """Holds the cameras for a larger part of a short run, unless the user has set that part."""
+        if self.config.hold is None and self.recipe.hold:
+            least = min(_LEAST_HELD_STEPS / steps, _LONGEST_HOLD)
+            self.recipe = replace(self.recipe, hold=max(self.recipe.hold, least))
 
     @torch.no_grad()
     def place(self, views: Tensor, poses: Tensor) -> None:

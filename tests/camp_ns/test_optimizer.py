@@ -132,6 +132,15 @@ def test_the_cameras_of_photos_wait_for_the_haze_to_clear(hold, progress, is_hel
     assert optimizer.latents.eq(0).all() == is_held
 
 
+@pytest.mark.parametrize(
+    ("hold", "steps", "held"), [(None, 8000, 320), (None, 1000, 200), (None, 100, 30), (0.1, 100, 10)]
+)
+def test_a_short_run_holds_them_for_a_larger_part(hold, steps, held):
+    optimizer = optimizer_for(rig(12), hold=hold)
+    optimizer.expect_steps(steps)
+    assert optimizer.recipe.hold * steps == pytest.approx(held)
+
+
 @pytest.mark.parametrize(("progress", "rate"), [(0, 1), (0.19, 1), (0.6, 0.1), (1, 0.01)])
 def test_a_lead_in_moves_poses_alone_at_the_full_rate_which_then_falls_all_the_way(progress, rate):
     optimizer = optimizer_for(rig(12), lead_in=0.2, hold=0)
