@@ -12,6 +12,7 @@ from nerfstudio.field_components.field_heads import FieldHeadNames
 from nerfstudio.fields.base_field import Field
 from torch import Tensor
 
+from core_ns.kernels.launch import backend_for
 from core_ns.space.part import Part
 from tensorf_ns.field import occupancy
 from tensorf_ns.field.cut import cut_cells, cut_spans
@@ -126,7 +127,13 @@ class TensoRFField(Field):
     def shade(self, points: Tensor, weights: Tensor, choice: composite.Choice, directions: Tensor) -> Tensor:
         """The colour [R, 3] of the matter along each ray, from the chosen ones of the samples' `points` [S, 3]."""
         if self.defers_shading:
-            return self.head(blend_components(self.appearance.grid(), points, weights, choice), directions)
+            # Leaving out the rays that met nothing takes a wait, which would cost a GPU's step more than it saves.
+            if self.training and (self.space.has_backdrop or backend_for(points.device) != "cpu"):
+                return self.head(blend_components(self.appearance.grid(), points, weights, choice), directions)
+            choice, hits = choice.without_empty_rays()
+            components = blend_components(self.appearance.grid(), points, weights, choice)
+            colours = self.head(components, directions.detach().index_select(0, hits))
+            return colours.new_zeros(len(directions), 3).index_copy_(0, hits, colours)
         chosen = choice.indices
         directions = directions.detach().index_select(0, choice.rays.index_select(0, chosen))
         return composite.blend(weights, self.head(self.appearance(points.index_select(0, chosen)), directions), choice)

@@ -64,10 +64,8 @@ class View:
         return torch.where(self.opacities > 0.5, medians, past_subject), past_subject
 
     def _rgb(self) -> Tensor:
-        (choice, points), directions = self._shaded(), self.rays.directions
-        choice, hits = choice.without_empty_rays()
-        colours = self.field.shade(points, self.weights, choice, directions.detach().index_select(0, hits))
-        colours = colours.new_zeros(len(directions), 3).index_copy_(0, hits, colours)
+        choice, points = self._shaded()
+        colours = self.field.shade(points, self.weights, choice, self.rays.directions)
         return torch.lerp(self.background, colours, self.opacities[:, None]).clamp(0, 1)
 
     def _depth(self) -> Tensor:

@@ -31,7 +31,8 @@ class Operations(TorchDispatchMode):
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr("tensorf_ns.ops.network.backend_for", lambda device: "cuda")
+    for module in ("ops.network", "field.radiance"):
+        monkeypatch.setattr(f"tensorf_ns.{module}.backend_for", lambda device: "cuda")
     for module in ("march", "network", "blend_components"):
         monkeypatch.setattr(f"tensorf_ns.ops.{module}.scratch", lambda device, *shape: torch.empty(shape))
     monkeypatch.setattr("tensorf_ns.optimizer.scatter", lambda *arguments: None)  # there, one launch and no operation
