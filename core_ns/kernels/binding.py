@@ -33,7 +33,7 @@ def numba_types(body: Callable[..., None], types: Any, tensor_of: Callable[[Any]
 
 
 def as_numba_value(value: Any) -> Any:
-    """An argument as a body takes it on a CPU: a tensor as a flat array, and a float in single precision."""
+    """An argument as a body takes it in plain Python: a tensor as a flat array, and a float in single precision."""
     if isinstance(value, torch.Tensor):
         return value.detach().numpy().reshape(-1)
     return np.float32(value) if type(value) is float else value

@@ -7,13 +7,12 @@ from typing import Any
 
 import numba
 import torch
-from numba import prange
+from numba import prange, types
 
 from core_ns.kernels import simd
-from core_ns.kernels.binding import Binder, as_numba_value, fingerprint, numba_types, with_globals
+from core_ns.kernels.binding import Binder, fingerprint, numba_types, with_globals
 from core_ns.kernels.cache import compile_cached
 from core_ns.kernels.language import Work
-from core_ns.kernels.simd import as_pointers
 
 # The flags that assume finite numbers stay off: bodies rely on comparisons to keep NaN out of indices.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "arcp", "nsz", "afn"}}
@@ -33,10 +32,11 @@ torch.set_num_threads(_torch_threads)
 # Each kernel gets copies of the next two functions, in which these names are its own.
 _body: Any = None
 _part: Any = None
+_as_pointers: Any = None
 
 
 def _run_part(part: int, parts: int, items: int, grain: int, *arguments: Any) -> None:
-    pointers = as_pointers(arguments)
+    pointers = _as_pointers(arguments)
     first, stride, length = (part * grain, parts * grain, grain) if grain else (0, items, items)
     for start in range(first, items, stride):
         for item in range(start, min(start + length, items)):
@@ -54,10 +54,11 @@ class CpuKernel:
     def __init__(self, body: Callable[..., None], grain: int) -> None:
         self._grain = grain
         name = fingerprint(body)
-        part = numba.njit(**_INTERNAL)(with_globals(_run_part, f"part_{name}", _body=_binder.bind(body)))
+        own = {"_body": _binder.bind(body), "_as_pointers": simd.pointer_cast(numba_types(body, types, types.CPointer))}
+        part = numba.njit(**_INTERNAL)(with_globals(_run_part, f"part_{name}", **own))
         run = with_globals(_run, name, _part=part)
-        arguments = numba_types(body, numba.types, lambda element: element[::1])
-        signature = (numba.int64,) * 3 + (numba.types.StarArgTuple.from_types(arguments),)
+        arguments = numba_types(body, types, lambda element: types.int64)  # an address, as an array is slow to pass
+        signature = (numba.int64,) * 3 + (types.StarArgTuple.from_types(arguments),)
         self._run = compile_cached(
             run, lambda cache: numba.njit([signature], parallel=True, nogil=True, cache=cache, **_OPTIONS)(run)
         )
@@ -65,7 +66,7 @@ class CpuKernel:
 
     def __call__(self, items: int, arguments: Sequence[Any]) -> None:
         parts = torch.get_num_threads()
-        flat = tuple(map(as_numba_value, arguments))
+        flat = tuple([value.data_ptr() if isinstance(value, torch.Tensor) else value for value in arguments])
         with _pool_lock:
             numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
             self._entry(parts, items, self._grain, flat)

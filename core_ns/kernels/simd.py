@@ -166,16 +166,18 @@ PRIMITIVES = {function: function for function, _, _ in _DEFINITIONS}
 """Numba now compiles calls of these functions itself, so the binder leaves them as they are."""
 
 
-@intrinsic
-def as_pointers(_: Any, arguments: Any) -> Any:
-    """Replaces each array of a tuple by its address, which needs no reference count and no index wrapping."""
-    result = types.Tuple([types.CPointer(kind.dtype) if isinstance(kind, types.Array) else kind for kind in arguments])
+def pointer_cast(wanted: tuple[Any, ...]) -> Any:
+    """A function that gives a tuple of arguments the `wanted` types, of which pointers arrive as integers."""
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        elements = [
-            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
-            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[0]), strict=True)
-        ]
-        return context.make_tuple(builder, result, elements)
+    @intrinsic
+    def cast(_: Any, arguments: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            elements = [
+                builder.inttoptr(value, context.get_value_type(kind)) if isinstance(kind, types.CPointer) else value
+                for kind, value in zip(wanted, cgutils.unpack_tuple(builder, values[0]), strict=True)
+            ]
+            return context.make_tuple(builder, signature.return_type, elements)
 
-    return result(arguments), emit
+        return types.Tuple(wanted)(arguments), emit
+
+    return cast

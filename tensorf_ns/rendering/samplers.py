@@ -17,7 +17,7 @@ from tensorf_ns.field.radiance import TensoRFField
 from tensorf_ns.ops.march import Samples, backdrop_samples, clip_to_grid, pack_samples
 from tensorf_ns.ops.space import BOX
 
-_VIEW_STEP = 0.7
+_VIEW_STEP, _DEFERRED_VIEW_STEP = 0.7, 0.85
 """Pictures take shorter steps than training, which averages over random offsets instead."""
 _COARSE_SAMPLES, _FINE_SAMPLES = 128, 64
 _NERFACC_RESOLUTION = 128
@@ -32,7 +32,8 @@ class Sampler(nn.Module):
 
 class FusedSampler(Sampler):
     def forward(self, field: TensoRFField, rays: RayBundle, near: Tensor, far: Tensor) -> Samples:
-        offsets, length = (torch.rand_like(near), 1.0) if self.training else (torch.full_like(near, 0.5), _VIEW_STEP)
+        view_step = _DEFERRED_VIEW_STEP if field.defers_shading else _VIEW_STEP
+        offsets, length = (torch.rand_like(near), 1.0) if self.training else (torch.full_like(near, 0.5), view_step)
         return field.march(rays.origins, rays.directions, torch.stack([near, far, offsets], 1), length)
 
 
