@@ -6,7 +6,6 @@ import sys
 from unittest import mock
 
 import numba
-import numpy as np
 import pytest
 import torch
 
@@ -61,7 +60,7 @@ def run(sources, monkeypatch):
     def run():
         for name in ("constants", "helper", "body"):
             sys.modules.pop(name, None)
-        body, values, said = importlib.import_module("body").scale, np.ones(32, np.float32), []
+        body, values, said = importlib.import_module("body").scale, torch.ones(32), []
         with announcing_compilation(said.append):
             CpuKernel(body, 64)(1, [values, 19])
         return bool(said), values.sum()
