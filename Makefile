@@ -32,7 +32,8 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# make benchmark DATA=path/to/scenes [ONLY="lego mic"]
+# make benchmark DATA=path/to/scenes [ONLY="lego mic"] [RELEASED=path/to/a/venv/with/0.1.0]
 benchmark: setup $(NODE_PACKAGES)
 	$(BIN)/python -m benchmarks --data "$(or $(DATA),$(error Name the folder of scenes: make benchmark DATA=...))" \
+		$(if $(RELEASED),--released "$(RELEASED)") \
 		$(if $(ONLY),--only $(ONLY))

@@ -39,14 +39,15 @@ def main(method: str, data: Path, output: Path, deadline: float = math.inf, step
     config.machine.device_type = "cuda" if torch.cuda.is_available() else "cpu"
     config.logging.local_writer.max_log_size = 0
     stock = config.pipeline.datamanager
-    config.pipeline.datamanager = VanillaDataManagerConfig(
-        data=data,
-        # Both parsers hold out the views that our methods are scored on.
-        dataparser=stock.dataparser
-        if isinstance(stock.dataparser, BlenderDataParserConfig)
-        else CaptureDataParserConfig(),
-        train_num_rays_per_batch=stock.train_num_rays_per_batch,
-    )
+    # Both parsers hold out the views that our methods are scored on.
+    parser = BlenderDataParserConfig() if (data / "transforms_train.json").exists() else CaptureDataParserConfig()
+    if method == "splatfacto":  # which trains on whole pictures
+        stock.data, stock.dataparser, config.pipeline.model.background_color = data, parser, "white"
+    else:
+        rays = stock.train_num_rays_per_batch
+        config.pipeline.datamanager = VanillaDataManagerConfig(
+            data=data, dataparser=parser, train_num_rays_per_batch=rays
+        )
 
     torch.manual_seed(config.machine.seed)
     trainer = config.setup()
@@ -76,12 +77,15 @@ def score_on_subset(pipeline: Any) -> dict[str, float]:
     grid = (slice(stride // 2, None, stride),) * 2
     scores, rays_rendered, seconds = [], 0, 0.0
     for index in range(len(dataset)):
-        coords = dataset.cameras.get_image_coords(index=(index,))[grid]
-        rays = dataset.cameras.generate_rays(index, coords=coords)
+        rays = dataset.cameras.generate_rays(index, coords=dataset.cameras.get_image_coords(index=(index,))[grid])
         start = time.perf_counter()
-        rgb = pipeline.model.get_outputs_for_camera_ray_bundle(rays)["rgb"].cpu()
+        if hasattr(pipeline.model, "gauss_params"):  # splats are drawn only as whole pictures
+            whole = pipeline.model.get_outputs_for_camera(dataset.cameras[index : index + 1])["rgb"].cpu()
+            rgb = whole[grid]
+        else:
+            rgb = whole = pipeline.model.get_outputs_for_camera_ray_bundle(rays)["rgb"].cpu()
         seconds += time.perf_counter() - start
-        rays_rendered += rgb[..., 0].numel()
+        rays_rendered += whole[..., 0].numel()
         scores.append(float(psnr(rgb, dataset[index]["image"][grid])))
     return {"psnr": statistics.mean(scores), "pixel_stride": stride, "rays_per_second": rays_rendered / seconds}
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from core_ns.data.drawing import record_errors
 from core_ns.data.pixels import ErrorSampler, PixelStore
 from tests.backends import DEVICE, assert_matches_definition
 
@@ -20,3 +21,12 @@ def test_draws_match_their_definition(open_share):
         return sampler.draw()
 
     assert_matches_definition(compute, 0)
+
+
+def test_errors_are_summed_by_tile():
+    def compute():
+        sums, counts = torch.ones(2, 5)
+        record_errors(torch.tensor([0, 0, 0, 2, 4, 4]), torch.tensor([1, 2, torch.nan, torch.inf, 4, 8]), sums, counts)
+        return sums.tolist(), counts.tolist()
+
+    assert assert_matches_definition(compute) == ([4, 1, 1, 1, 13], [4, 1, 2, 1, 3])
