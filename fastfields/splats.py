@@ -61,3 +61,10 @@ class Splats:
         output = Path(path).expanduser()
         with splats_destination(self._scene, output).staged() as staging:
             write_splats(self._splats, staging / output.name)
+
+    def save_page(self, folder: str | os.PathLike[str]) -> None:
+        """Writes an index.html on which anyone can orbit them, as `ns-tensorf export` does."""
+        from tensorf_ns.export.page import page_destination, write_page
+
+        with quietly(), page_destination(self._scene, Path(folder).expanduser()).staged() as staging:
+            write_page(self._scene, self._splats, staging)

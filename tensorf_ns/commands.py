@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import tyro
 
 from core_ns.errors import report_errors_plainly
 from core_ns.export.video.settings import USUAL_VIDEO, VideoFlags
 from core_ns.space.crop import WHOLE, CropFlags
+
+if TYPE_CHECKING:
+    from core_ns.runs.scene import Scene
 
 
 def mesh(
@@ -63,13 +66,40 @@ def splats(
         degree: Of the spherical harmonics. With 0 a splat has one colour from every side.
         data: The capture's new place. Without the photos, the field's own pictures are fitted.
     """
-    from core_ns.runs.opening import open_scene
     from tensorf_ns.export.splats.make import export_splats
 
-    scene = open_scene(load_config, data)
+    export_splats(_open_for_fitting(load_config, data), output, max_splats, steps, degree, crop)
+
+
+def export(
+    load_config: Path,
+    output_dir: Path,
+    max_splats: int | None = None,
+    steps: int | None = None,
+    crop: CropFlags = WHOLE,
+    data: Path | None = None,
+) -> None:
+    """Write a web page on which anyone can orbit the scene. It is one file, and needs no server.
+
+    Args:
+        load_config: The config.yml or the folder of a run of tensorf-vm, tensorf-cp or tensorf-camp, or a packed file.
+        output_dir: Where index.html goes.
+        max_splats: As for ns-tensorf splats. The page may then pass its usual 5 MB for an object, or 12 MB for a scene.
+        steps: Of the splats' fit.
+        data: The capture's new place. Without the photos, the field's own pictures are fitted.
+    """
+    from tensorf_ns.export.page import export_page
+
+    export_page(_open_for_fitting(load_config, data), output_dir, max_splats, steps, crop)
+
+
+def _open_for_fitting(path: Path, data: Path | None) -> "Scene":
+    from core_ns.runs.opening import open_scene
+
+    scene = open_scene(path, data)
     if data is not None:
         scene.views("train").find_photos()  # a wrong place is refused, where a lost capture is done without
-    export_splats(scene, output, max_splats, steps, degree, crop)
+    return scene
 
 
 def video(
@@ -130,4 +160,6 @@ def view(scene: tyro.conf.Positional[Path], viewer: Address = Address()) -> None
 
 def entrypoint() -> None:
     report_errors_plainly()
-    tyro.extras.subcommand_cli_from_dict({"mesh": mesh, "splats": splats, "video": video, "pack": pack, "view": view})
+    tyro.extras.subcommand_cli_from_dict(
+        {"mesh": mesh, "splats": splats, "export": export, "video": video, "pack": pack, "view": view}
+    )

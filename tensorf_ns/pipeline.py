@@ -113,10 +113,12 @@ class TensoRFPipeline(FastPipeline):
 
     def export_commands(self) -> list[ExportCommand]:
         about = "A light mesh with a texture as a GLB or OBJ file, or a dense one with vertex colours as a PLY file."
+        page = "One HTML file on which anyone can orbit the scene, with no server."
         packed = "The whole scene in a few megabytes, safe to send. ns-tensorf view opens it."
         return [
             ExportCommand("Mesh", about, "ns-tensorf mesh", "mesh.glb", takes_crop=True),
             _SPLATS,
+            ExportCommand("Web page", page, "ns-tensorf export", "web", takes_crop=True),
             TURNTABLE,
             ExportCommand("Packed file", packed, "ns-tensorf pack", "scene.ffscene", takes_crop=True),
             *super().export_commands(),

@@ -24,11 +24,16 @@ def export_page(
     """Writes index.html in `folder`, in place of an earlier one."""
     if not isinstance(scene.model, TensoRFModel):
         raise UserError("This takes a run of tensorf-vm, tensorf-cp or tensorf-camp. For mpi-fast, use ns-mpi export.")
-    with Destination(folder, "ns-tensorf export", [PAGE], reads=scene.capture_files).staged() as staging:
+    with page_destination(scene, folder).staged() as staging:
         scene = cropped(scene, crop)
         splats = make_splats(scene, max_splats, steps)
         write_page(scene, splats, staging, is_bounded=max_splats is None)
     say(f"Wrote {folder / PAGE} ({(folder / PAGE).stat().st_size / 1e6:.1f} MB, {len(splats):,} splats)")
+
+
+def page_destination(scene: Scene, folder: Path) -> Destination:
+    """Where a page of this scene goes."""
+    return Destination(folder, "ns-tensorf export", [PAGE], reads=scene.capture_files)
 
 
 def write_page(scene: Scene, splats: Splats, folder: Path, is_bounded: bool = True) -> None:
