@@ -96,6 +96,8 @@ def test_the_api_gives_splats_in_the_captures_frame_and_prints_nothing(trained, 
     assert np.median(scene.density(splats.means)) > 1 / scene.radius
     splats.save(tmp_path / "a.ply")
     assert len(read_ply((tmp_path / "a.ply").read_bytes())) == len(splats)
+    splats.save_page(tmp_path / "web")
+    assert (tmp_path / "web" / "index.html").stat().st_size > 20 * len(splats)
     assert capfd.readouterr() == ("", "")
 
 
