@@ -56,13 +56,11 @@ def test_both_formats_stand_upright_and_draw_the_held_out_photos(trained, scene,
         splats = read((tmp_path / name).read_bytes()).moved(upright.T)
         assert 2500 < len(splats) <= 3000 and splats.degree == 3
         gains.append(held_out_gain(scene, splats))
-    print(gains)
     assert gains[0] > -3 and abs(gains[1] - gains[0]) < 0.2
 
 
 def test_the_field_stands_in_for_lost_photos(scene):
     gain = held_out_gain(scene, make.make_splats(without_photos(scene), 3000, 150, degree=1))
-    print(gain)
     assert gain > -3
 
 

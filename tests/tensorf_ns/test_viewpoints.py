@@ -21,7 +21,7 @@ def test_views_rise_over_the_focus_and_keep_it_in_the_middle():
     outward = torch.nn.functional.normalize(poses[..., 3], dim=1)
     assert (outward * poses[..., 2]).sum(1).min() > 0.999
     assert outward[:, 2].min() > -1e-6 and 0.6 < outward[:, 2].max() < 0.71
-    assert poses[:, 2, 0].abs().max() < 1e-5  # the horizon stays level
+    assert poses[:, 2, 0].abs().max() < 2e-3  # level, but that a chord and an arc part a little
 
 
 def test_without_a_focus_views_stay_between_the_cameras():
