@@ -7,14 +7,13 @@ import random
 from collections.abc import Iterator, Sequence
 
 import torch
-from nerfstudio.utils.rich_utils import CONSOLE
-from rich.progress import track
 from torch import Tensor
 
 from core_ns.export.splats.cloud import Splats, morton_order
 from core_ns.export.splats.drawing import rasteriser_for
 from core_ns.export.splats.growth import is_useful, regrow
 from core_ns.export.splats.optimizer import STATE, Target
+from core_ns.system.console import progress
 
 # For means, scales, rotations, opacities, base colours and directional harmonics.
 _FIRST_RATES = 0.12, 0.04, 0.025, 0.12, 0.04, 0.008
@@ -27,18 +26,16 @@ _HOLD = 0.3
 """The rates keep their first values for this part of the fit, and then fall exponentially."""
 
 
-def extra_share(targets: int) -> float:
-    """The part of the steps that extra pictures take. The fewer the targets, the more lies between them."""
-    return min(max(12 / max(targets, 1), 0.08), 0.5)
-
-
-def fit_splats(seeds: Splats, targets: Sequence[Target], extras: Sequence[Target], budget: int, steps: int) -> Splats:
-    """At most `budget` splats that draw the targets, on the CPU. The same input gives the same splats.
+def fit_splats(
+    seeds: Splats, targets: Sequence[Target], extras: Sequence[Target], share: float, budget: int, steps: int
+) -> Splats:
+    """At most `budget` splats that draw the targets, on the CPU.
 
     Args:
         seeds: Where to start, on the device to work on.
         targets: Each step fits one.
-        extras: Less reliable pictures, which take their `extra_share` of the steps.
+        extras: Less reliable pictures, such as drawn ones.
+        share: The part of the steps that those take.
         budget: The seeds grow to so many.
         steps: At least one.
     """
@@ -47,14 +44,13 @@ def fit_splats(seeds: Splats, targets: Sequence[Target], extras: Sequence[Target
     rasteriser = rasteriser_for(rows, rows.new_zeros(len(rows), STATE))
     growths = {round(part * steps): (index + 1) / len(_GROWTH_AT) for index, part in enumerate(_GROWTH_AT)}
     unseen, turns, extra_turns = {*targets, *extras}, _shuffled(targets, chance), _shuffled(extras, chance)
-    share = extra_share(len(targets)) if extras else 0
-    for step in track(range(steps), "Fitting splats", console=CONSOLE):
+    for step in progress(range(steps), "Fitting splats"):
         if step in growths and step:
             rows, state = rasteriser.contents()
             is_kept = torch.ones_like(rows[:, 0], dtype=torch.bool) if unseen else is_useful(state)
             count = round(len(seeds) + (budget - len(seeds)) * growths[step])
             rasteriser = type(rasteriser)(*regrow(rows, state, is_kept, count))
-        target = next(extra_turns if int((step + 1) * share) > int(step * share) else turns)
+        target = next(extra_turns if extras and int((step + 1) * share) > int(step * share) else turns)
         unseen.discard(target)
         stride = _stride(target, budget, step / steps)
         target = target.thinned(stride, chance.randrange(stride), chance.randrange(stride))
@@ -70,15 +66,15 @@ def _shuffled(targets: Sequence[Target], chance: random.Random) -> Iterator[Targ
         yield from chance.sample(targets, len(targets))
 
 
-def _stride(target: Target, budget: int, progress: float) -> int:
+def _stride(target: Target, budget: int, done: float) -> int:
     first, last = _PIXELS_PER_SPLAT
     camera = target.camera
-    stride = round(math.sqrt(camera.width * camera.height / (budget * first * (last / first) ** progress)))
+    stride = round(math.sqrt(camera.width * camera.height / (budget * first * (last / first) ** done)))
     return max(min(stride, 4, camera.width, camera.height), 1)
 
 
-def _rates(progress: float) -> Tensor:
+def _rates(done: float) -> Tensor:
     """[15], as `adam_step` takes them."""
     first, last = torch.tensor([_FIRST_RATES, _LAST_RATES])
-    decay = max(progress - _HOLD, 0) / (1 - _HOLD)
+    decay = max(done - _HOLD, 0) / (1 - _HOLD)
     return (first * (last / first) ** decay).repeat_interleave(torch.tensor([3, 3, 4, 1, 3, 1]))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 from core_ns.cameras.rig import Rig
 from core_ns.errors import UserError, nothing_to_export
 from core_ns.export.splats.cloud import Splats
 from core_ns.export.splats.files import ENCODERS, write_splats
-from core_ns.export.splats.fitting import extra_share, fit_splats
+from core_ns.export.splats.fitting import fit_splats
 from core_ns.export.splats.harmonics import MAX_DEGREE
 from core_ns.kernels.launch import compile_kernels
 from core_ns.runs.scene import Scene
@@ -33,9 +34,10 @@ _STEPS_PER_VIEW, _FEWEST_STEPS = 40, 500
 """Splats that see a few photos more often than this learn what holds only from those places."""
 _SEEDED = 0.7
 """The part of the budget that is seeded. The rest comes from splitting."""
-_EXTRA_VIEWS = 64
-_EXTRA_RAYS_PER_STEP, _RAYS_PER_STEP = 4000, 8000
-"""The field draws so much for each step of the fit: between the cameras, and from them if there are no photos."""
+_RAYS_PER_STEP = 8000
+"""Without photos, the field draws so much from the cameras for each step of the fit."""
+_EXTRA_RAYS_PER_STEP, _STEPS_PER_EXTRA = 25_000, 6
+"""For each step that a view between the cameras takes, the field draws so much. Each such view takes several."""
 _BYTES_PER_SPLAT = 2000
 
 
@@ -67,12 +69,13 @@ def make_splats(scene: Scene, max_splats: int | None = None, steps: int | None =
         else:
             targets = field_targets(scene, cameras, _RAYS_PER_STEP * steps)
         focus = None if field.space.kind == NDC else Rig.from_cameras(scene.cameras.to("cpu")).focus()
-        count = min(_EXTRA_VIEWS, int(extra_share(len(targets)) * steps))
-        extras = field_targets(scene, viewpoints(cameras, focus, count), _EXTRA_RAYS_PER_STEP * steps)
+        share = _extra_share(len(targets), is_object)
+        between = viewpoints(cameras, focus, math.ceil(share * steps / _STEPS_PER_EXTRA))
+        extras = field_targets(scene, between, math.ceil(_EXTRA_RAYS_PER_STEP * share * steps))
         seeds = seed_splats(scene, targets + extras, round(_SEEDED * budget), degree)
     if not len(seeds) or not targets:
         raise nothing_to_export(field.part is not None)
-    return fit_splats(seeds, targets, extras, budget, steps)
+    return fit_splats(seeds, targets, extras, share, budget, steps)
 
 
 def export_splats(
@@ -108,6 +111,14 @@ def _check(scene: Scene, max_splats: int | None, steps: int | None, degree: int)
         raise UserError(f"The fit needs at least 1 step, not {steps}.")
     if not 0 <= degree <= MAX_DEGREE:
         raise UserError(f"The degree of the harmonics must lie between 0 and {MAX_DEGREE}, not {degree}.")
+
+
+def _extra_share(photos: int, is_object: bool) -> float:
+    """The part of the steps that views between the cameras take. The fewer the photos, the more lies between them.
+
+    The field draws new views of an object better than splats learn them from photos alone, but not of a whole scene.
+    """
+    return min(max(12 / max(photos, 1), 0.25 if is_object else 0.1), 0.5)
 
 
 def _has_photos(scene: Scene) -> bool:

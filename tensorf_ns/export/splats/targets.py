@@ -9,8 +9,6 @@ from dataclasses import replace
 
 import torch
 from nerfstudio.cameras.rays import RayBundle
-from nerfstudio.utils.rich_utils import CONSOLE
-from rich.progress import track
 from torch import Tensor
 
 from core_ns.cameras.projection import project
@@ -21,6 +19,7 @@ from core_ns.export.splats.lenses import Resampler
 from core_ns.export.splats.optimizer import Target
 from core_ns.export.splats.pinhole import NEAR, Pinhole
 from core_ns.runs.scene import Scene
+from core_ns.system.console import progress
 from core_ns.viewing.lazy import render_in_chunks
 
 _MOST_PHOTO_PIXELS = 160_000_000
@@ -39,7 +38,7 @@ def photo_targets(scene: Scene) -> list[Target]:
     dataset, model, targets = scene.views("train"), scene.model, []
     stride = math.ceil(math.sqrt(int((scene.cameras.width * scene.cameras.height).sum()) / _MOST_PHOTO_PIXELS))
     gains = (model.log_gains - model.log_gains.mean(0)).exp().tolist()
-    for view, (camera, lens) in enumerate(track(_lenses(scene), "Reading photos", len(gains), console=CONSOLE)):
+    for view, (camera, lens) in zip(progress(range(len(gains)), "Reading photos"), _lenses(scene), strict=True):
         photo = torch.tensor(dataset.get_numpy_image(view))
         pixels = torch.full((*photo.shape[:2], 5), 255, dtype=torch.uint8)
         pixels[..., : photo.shape[2]] = photo
@@ -59,7 +58,7 @@ def field_targets(scene: Scene, cameras: list[Pinhole], rays: int) -> list[Targe
     cameras = [camera for camera in (_narrowed(scene, each) for each in cameras) if camera]
     stride = max(round(math.sqrt(sum(camera.width * camera.height for camera in cameras) / rays)), 1)
     targets = []
-    for number, camera in enumerate(track(cameras, "Drawing the field", console=CONSOLE)):
+    for number, camera in enumerate(progress(cameras, "Drawing the field")):
         camera = camera.thinned(*_phase(camera, stride, number))
         pixels = _field_pixels(scene, camera.as_table(), pixel_grid(camera.height, camera.width, camera.pose.device))
         pixels = torch.nn.functional.pad(pixels, (0, 1), value=255)

@@ -28,7 +28,7 @@ def test_the_fit_keeps_to_its_budget_and_its_masks_and_draws_new_views():
     truth = random_splats(150, degree=0, size=-2.3)
     seeds = replace(truth, harmonics=torch.zeros(150, 1, 3), opacity_logits=torch.zeros(150))
     targets, camera = [target_of(truth, random_pinhole(seed)) for seed in range(30)], random_pinhole(99)
-    fitted = fit_splats(seeds, targets[:25], targets[25:], 200, 400)
+    fitted = fit_splats(seeds, targets[:25], targets[25:], 0.48, 200, 400)
     assert 150 < len(fitted) <= 200
     assert (
         psnr(picture(fitted, camera), picture(truth, camera)) > psnr(picture(seeds, camera), picture(truth, camera)) + 6
