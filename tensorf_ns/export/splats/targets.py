@@ -24,6 +24,8 @@ from core_ns.viewing.lazy import render_in_chunks
 
 _MOST_PHOTO_PIXELS = 160_000_000
 """Of all photos together, at 5 bytes each. Beyond that each keeps every n-th pixel."""
+_MOST_RAYS = 40_000_000
+"""Of a set of the field's pictures, so that their memory does not grow with a long fit."""
 _MARGIN = 0.1
 """A picture of a cropped scene shows this much around the crop box, so that no splat strays out of it unseen."""
 
@@ -56,6 +58,7 @@ def photo_targets(scene: Scene) -> list[Target]:
 def field_targets(scene: Scene, cameras: list[Pinhole], rays: int) -> list[Target]:
     """What the field shows these cameras, in every n-th pixel so that it takes about so many rays."""
     cameras = [camera for camera in (_narrowed(scene, each) for each in cameras) if camera]
+    rays = min(rays, _MOST_RAYS)
     stride = max(round(math.sqrt(sum(camera.width * camera.height for camera in cameras) / rays)), 1)
     targets = []
     for number, camera in enumerate(progress(cameras, "Drawing the field")):
