@@ -42,7 +42,7 @@ _RING = 3, 8
 _CLEAR_SHARE = 0.1
 """The ground ends where it fills less than this share of that ring."""
 _LEVELS_PER_VOXEL = 4
-_HAZE = 0.5
+_HAZE = 0.25
 """In voxels. The cut lies so far above that, clear of the ground's haze."""
 
 

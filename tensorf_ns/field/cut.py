@@ -1,15 +1,21 @@
 """Cuts a field's occupancy and its rays to a part of space."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from core_ns.space.part import Part
+from tensorf_ns.ops.march import Samples
 from tensorf_ns.ops.march_kernels import CELL
 from tensorf_ns.ops.space import CONTRACT, FAR, NDC, Space
 
 _OUTLINE = torch.cat([torch.cartesian_prod(*[torch.tensor([0.0, 1.0])] * 3), torch.full((1, 3), 0.5)])
 """A cell's corners and its centre."""
 _CELLS_AT_ONCE = 2**15
+_CLEAR_OF_GROUND = 2
+"""In voxels above the cut."""
+_CUT_SHARPNESS = 5.0
 
 
 def cut_cells(occupied: Tensor, part: Part, space: Space, size: tuple[int, ...]) -> Tensor:
@@ -37,6 +43,28 @@ def cut_spans(
         entries, exits = (space.to_unit(origins + each[:, None] * directions) for each in (near, far))
         offsets = (((exits - entries) * steps_across).norm(dim=1) + 0.5).frac()
     return torch.stack([near, far.clamp(max=FAR / 2), offsets], 1)
+
+
+def close_cut(samples: Samples, part: Part, rays: tuple[Tensor, Tensor], excess: Callable[[Tensor], Tensor]) -> None:
+    """Makes the samples on the cut opaque where matter stands on it. A plain side is soft, and relies on the ground.
+
+    Args:
+        rays: Their origins and directions [R, 3].
+        excess: By how much the density feature at points [N, 3] exceeds that of faint matter.
+    """
+    if part.ground is None or part.mask is None or samples.features is None:
+        return
+    part = part.to(samples.distances.device)
+    assert part.ground is not None and part.mask is not None
+    up, voxel = part.ground[:3], part.box.S[2] / part.mask.shape[2]
+    lasts = samples.starts[1:][samples.starts.diff() > 0] - 1
+    origins, directions = (each.detach()[samples.rays[lasts]] for each in rays)
+    points = origins + samples.distances[lasts, None] * directions
+    is_on_cut = points @ up + part.ground[3] < voxel * (directions @ up).abs()
+    if is_on_cut.any():
+        with torch.no_grad():
+            above = excess(points[is_on_cut] + _CLEAR_OF_GROUND * voxel * up)
+        samples.features[lasts[is_on_cut]] += _CUT_SHARPNESS * above.relu()
 
 
 def from_unit(space: Space, points: Tensor) -> Tensor:

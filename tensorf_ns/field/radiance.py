@@ -15,7 +15,7 @@ from torch import Tensor
 from core_ns.kernels.launch import backend_for
 from core_ns.space.part import Part
 from tensorf_ns.field import occupancy
-from tensorf_ns.field.cut import cut_cells, cut_spans
+from tensorf_ns.field.cut import close_cut, cut_cells, cut_spans
 from tensorf_ns.field.factors import Factors
 from tensorf_ns.field.heads import Head
 from tensorf_ns.ops import composite
@@ -118,7 +118,11 @@ class TensoRFField(Field):
         rule = dataclasses.replace(rule, step=length * rule.step, scale=length * rule.scale)
         density = self.density
         grid = density.values, density.layout, self.distance_grid
-        return dataclasses.replace(march(*grid, self.space, rule, origins, directions, spans), lengths=length)
+        samples = dataclasses.replace(march(*grid, self.space, rule, origins, directions, spans), lengths=length)
+        if self.part is not None:
+            faint = self.feature_at(OCCUPIED_DEPTH)
+            close_cut(samples, self.part, (origins, directions), lambda points: self.features_at(points) - faint)
+        return samples
 
     def weigh(self, samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
         """Each sample's weight [S], and each ray's opacity [R] and distortion loss [R]."""

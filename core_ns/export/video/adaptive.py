@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-FLAT = 6 / 255
+FLAT = 8 / 255
 """Pixels are interpolated where the sixteen drawn ones round them differ by less than this in every channel."""
 
 
