@@ -30,8 +30,8 @@ _LEAST_SHARE = 0.02
 _COMPANION_SHARE = 0.15
 """Of the main piece's points. A framed piece of this size belongs with it, as the second shoe of a pair does."""
 _LOOSE_SHARE, _LOOSE_MARGIN = 0.001, 0.1
-"""A piece of this size belongs to the subject if it lies within its box and this margin. What holds it may be too
-thin for any ray to have ended there."""
+"""A piece of this size belongs to the subject if it hangs in the air within its box and this margin. What holds it
+may be too thin for any ray to have ended there."""
 
 
 @dataclass(frozen=True)
@@ -60,26 +60,19 @@ def outline_in_scene(points: Array, rig: Rig, focus: Array, voxel: float) -> Out
     rig, found = Rig(rig.poses[views], rig.half_angles[views]), []
     for plane in ground_planes(points, rig.origins, focus, cell / 2):
         for clearance in cell * np.array(_CLEARANCES):
-            if len(chosen := _framed_part(_standing_out(points, plane, clearance, cell), rig, cell, least)):
+            above = points[heights(points, plane) > clearance]
+            if len(chosen := _framed_part(above, rig, cell, least, heights(above, plane) < clearance + cell / 2)):
                 found.append(Outline(chosen, plane, clearance))
                 break
     # A plain floor may have left no surface, or the subject may hang.
-    if len(chosen := _framed_part(points, rig, cell, least)) and not found:
+    if not found and len(chosen := _framed_part(points, rig, cell, least)):
         found.append(Outline(chosen))
     return max(found, key=lambda outline: len(outline.points), default=None)
 
 
-def _standing_out(points: Array, ground: Array, clearance: float, cell: float) -> Array:
-    """The points above the clearance, less the bumps of the ground that only just reach past it."""
-    points = points[heights(points, ground) > clearance]
-    if not len(points):
-        return points
-    pieces = _pieces(points, cell)[0]
-    is_tall = np.bincount(pieces, heights(points, ground) > clearance + cell / 2) > 0
-    return points[is_tall[pieces]]
-
-
-def _framed_part(points: Array, rig: Rig, cell: float, least: float) -> Array:
+def _framed_part(
+    points: Array, rig: Rig, cell: float, least: float, is_grounded: NDArray[np.bool_] | bool = False
+) -> Array:
     """The points of the largest framed piece that has at least `least`, and of those that belong with it."""
     if len(points) < least:
         return points[:0]
@@ -92,7 +85,7 @@ def _framed_part(points: Array, rig: Rig, cell: float, least: float) -> Array:
     is_kept = np.isin(pieces, [piece for piece in framed if sizes[piece] >= _COMPANION_SHARE * sizes[framed[0]]])
     low, high = points[is_kept].min(0), points[is_kept].max(0)
     is_outside = (np.abs(points - (low + high) / 2) > (high - low) / 2 + _LOOSE_MARGIN * (high - low).max()).any(1)
-    is_loose = (np.bincount(pieces, is_outside) == 0) & (sizes >= _LOOSE_SHARE * is_kept.sum())
+    is_loose = (np.bincount(pieces, is_outside | is_grounded) == 0) & (sizes >= _LOOSE_SHARE * is_kept.sum())
     return points[is_kept | is_loose[pieces]]
 
 

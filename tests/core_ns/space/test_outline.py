@@ -34,13 +34,14 @@ def outline_of(*parts, tilt=0.0):
 
 
 @pytest.mark.parametrize("tilt", [0, 0.3])
-def test_the_ground_a_bystander_and_a_floater_go_and_a_loose_part_stays(tilt):
+def test_the_ground_a_weed_a_bystander_and_a_floater_go_and_a_loose_part_stays(tilt):
     random = np.random.default_rng(1)
     vase, knob = tube(random, 0.3, -0.4, 0.4, 8000), tube(random, 0.03, 0, 0.05, 30)
     others = tube(random, 0.2, -0.4, 0.6, 4000, x=2.0), tube(random, 0.05, 0.3, 0.4, 200, y=0.9)
-    points, up = outline_of(vase, knob, *others, disc(random, 2.6, -0.4, 40_000), tilt=tilt)
+    weed = tube(random, 0.01, -0.4, -0.2, 100, x=0.35, y=0.35)
+    points, up = outline_of(vase, knob, weed, *others, disc(random, 2.6, -0.4, 40_000), tilt=tilt)
     assert up[2] > 0.9999
-    assert np.abs(points[:, :2]).max() < 0.35 and -0.4 < points[:, 2].min() < -0.3
+    assert np.abs(points[:, :2]).max() < 0.31 and -0.4 < points[:, 2].min() < -0.3
     assert (np.linalg.norm(points[:, :2], axis=1) < 0.05).sum() == len(knob)
 
 
