@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from benchmarks.cases import GENERATED
 from benchmarks.commands import FIRST_STEP, STEP_TIME, Figures, probe, train
 from benchmarks.kinds import Sweep
 from benchmarks.process import last_number, run_measured, tool
@@ -24,26 +25,39 @@ def run_sweep(case: Sweep, scene: Path, folder: Path) -> Figures:
         "to the first step": {"seconds": last_number(FIRST_STEP, folder / "train.log")},
         "a step": {"seconds": last_number(STEP_TIME, folder / "train.log") / 1000},
     }
-    for name, flags in _commands(case.method, folder).items():
-        program, *subcommand = name.split()
+    has_subject = case.scene in GENERATED and GENERATED[case.scene].kind != "forward"
+    for name, flags in _commands(case.method, folder, has_subject).items():
+        program, *subcommand = name.partition(",")[0].split()
         words = tool(program), *subcommand, "--load-config", run / "config.yml", *flags
         if program == "ns-render":
             viewer = probe(folder, "viewer", "--run", run, "--camera-path", folder / "path.json")[0]
             timings |= {figure: {"seconds": seconds} for figure, seconds in viewer.items()}
         timings[name] = asdict(run_measured(folder / f"{name}.log", *words))
+    if case.method != "tensorf-camp":
+        kinds = ["--is-field"] * (case.method != "mpi-fast") + ["--has-subject"] * has_subject
+        timings |= {
+            call: {"seconds": seconds} for call, seconds in probe(folder, "api", "--run", run, *kinds)[0].items()
+        }
     return {"run": str(run), "commands": timings}
 
 
-def _commands(method: str, folder: Path) -> dict[str, tuple[object, ...]]:
-    """CamP's field is TensoRF's, so only the commands that involve its cameras are timed."""
+def _commands(method: str, folder: Path, has_subject: bool) -> dict[str, tuple[object, ...]]:
+    """Flags by command, which a remark may follow after a comma. CamP's field is TensoRF's, and is not timed again."""
     scoring = {"ns-eval": ("--output-path", folder / "scores.json")}
     if method == "tensorf-camp":
         return scoring | {"ns-camp cameras": ("--output-dir", folder / "cameras")}
     video = "--camera-path-filename", folder / "path.json", "--output-path", folder / "video.mp4"
     commands: dict[str, tuple[object, ...]] = {**scoring, "ns-render camera-path": video}
+    second = "--output", folder / "loop.mp4", "--seconds", 1
     if method == "mpi-fast":
+        commands["ns-mpi video, 30 frames"] = second
         exports = ["ns-export pointcloud", "ns-mpi export"]
     else:
         commands["ns-tensorf mesh"] = "--output", folder / "mesh.glb"
-        exports = [f"ns-export {kind}" for kind in ("pointcloud", "tsdf", "poisson", "cameras")]
+        commands["ns-tensorf video, 30 frames"] = second
+        if has_subject:
+            commands["ns-tensorf video --subject, 30 frames"] = second
+        commands["ns-tensorf pack"] = "--output", folder / "scene.ffscene"
+        commands["ns-tensorf splats"] = "--output", folder / "scene.spz"
+        exports = ["ns-tensorf export", *(f"ns-export {kind}" for kind in ("pointcloud", "tsdf", "poisson", "cameras"))]
     return commands | {name: ("--output-dir", folder / name.split()[1]) for name in exports}

@@ -1,6 +1,13 @@
+import re
+import shlex
+from pathlib import Path
+
+import av
 import numpy as np
 import pytest
 import torch
+import trimesh
+from PIL import Image
 
 import fastfields
 from benchmarks.probes.subject import silhouette_overlap
@@ -11,18 +18,47 @@ from core_ns.runs.opening import open_run, open_scene
 from core_ns.space.crop import Crop
 from tensorf_ns.export.cropping import cropped, follow_subject
 from tests.commands.browser import generated_command, opened_viewer, press, scene_pixels, wait_until
-from tests.commands.in_process import assert_refused
+from tests.commands.in_process import assert_refused, succeed
 from tests.commands.plan import SMALL_MODEL
 from tests.runs import train
+
+TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+SMALLER = {
+    "video": ("--size", 48, 48, "--seconds", 1, "--fps", 2),
+    "mesh": ("--resolution", 48, "--texture-size", 256),
+    "export": ("--max-splats", 1000, "--steps", 5),
+}
+
+
+def tutorial_commands(program):
+    lines = "".join(re.findall(r"```sh\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)).splitlines()
+    return [words[1:] for words in map(shlex.split, lines) if words[0] == program]
 
 
 @pytest.fixture(scope="module")
 def park_run(tmp_path_factory):
-    """The orrery on its paving, among trees."""
+    """The orrery on its paving, among trees, trained as in the tutorial. Posed pictures stand in for the clip."""
     folder = tmp_path_factory.mktemp("park")
     capture = write_demo_capture(folder / "capture", "unbounded", size=(80, 60))
-    flags = "--data", capture, "--max-num-iterations", 300, *SMALL_MODEL, "--pipeline.model.resolution", 128
-    return train("tensorf-vm", folder / "outputs", *flags)
+    ((method, *words),) = tutorial_commands("ns-train")
+    smaller = "--max-num-iterations", 300, *SMALL_MODEL, "--pipeline.model.resolution", 128
+    return train(method, folder / "outputs", *(capture if word == "clip.mp4" else word for word in words), *smaller)
+
+
+def test_the_tutorial_gives_its_four_results(park_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, *words in tutorial_commands("ns-tensorf"):
+        succeed(f"ns-tensorf {name}", *(park_run if word == "$RUN" else word for word in words), *SMALLER[name])
+
+    def share_of_background(video):
+        with av.open(video) as file:
+            return (np.abs(next(file.decode(video=0)).to_ndarray(format="rgb24") - 244.0).max(-1) < 8).mean()
+
+    assert share_of_background("turntable.mp4") < 0.1 and 0.3 < share_of_background("alone.mp4") < 0.8
+    assert 0.2 < (np.asarray(Image.open("stills/frame_00001.png"))[..., 3] > 127).mean() < 0.6
+    low, high = trimesh.load_mesh("product.glb").bounds
+    assert (low[1], high[1]) == pytest.approx((0, 0.25), abs=1e-3) and high[0] - low[0] < 0.45
+    assert Path("page/index.html").stat().st_size > 10_000
 
 
 def test_the_subject_is_the_orrery_and_the_whole_scene_stays(park_run):
