@@ -13,7 +13,6 @@ from core_ns.export.video.writing import write_video
 from core_ns.runs.scene import Scene
 from core_ns.space.crop import WHOLE, Crop
 from tensorf_ns.export.cropping import cropped
-from tensorf_ns.export.subject import find_subject
 from tensorf_ns.model import TensoRFModel
 from tensorf_ns.ops.space import NDC
 
@@ -32,10 +31,9 @@ def stage_of(scene: Scene) -> Stage:
         return Stage(scene, rig)
     space, part = scene.model.field.space, scene.model.field.part
     stage = Stage(scene, rig, is_isolated=part is not None or not space.has_backdrop, may_circle=space.kind != NDC)
+    subject = scene if part is not None and part.is_subject else None
     if not stage.is_isolated:
         with suppress(UserError):  # with no single subject, the cameras' focus serves
-            part = find_subject(scene)
-    if part is None or not part.is_subject:
-        return stage
-    up = UP if part.ground is None else part.ground[:3].double().numpy(force=True)
-    return replace(stage, up=up, centre=part.box.T.double().numpy(force=True))
+            subject = cropped(scene, Crop(subject=True))
+    ground = None if subject is None else subject.model.field.part.ground
+    return replace(stage, subject=subject, up=UP if ground is None else ground[:3].double().numpy(force=True))

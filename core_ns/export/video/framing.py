@@ -36,8 +36,8 @@ class Stage:
     """Whether it shows an object in empty space, within the model's `scene_box`."""
     may_circle: bool = True
     up: Array = field(default_factory=UP.copy)
-    centre: Array | None = None
-    """The middle of the subject, where that is known better than from the cameras' focus."""
+    subject: Scene | None = None
+    """The subject alone, if one was found. It is then kept whole and in the middle."""
     marches_rays: bool = True
     """Whether a picture costs by the ray, so that it pays to leave some out."""
 
@@ -47,7 +47,7 @@ def choose_cameras(stage: Stage, frames: int, size: tuple[int, int] | None) -> t
     motion = _motion(stage, frames)
     if stage.is_isolated:
         size = size or (_SIDE, _SIDE)
-        points = _surface_points(stage, _motion(stage, _PROBE_VIEWS))
+        points = _surface_points(stage.scene, _motion(stage, _PROBE_VIEWS))
         motion = _centred(motion, points)
         return _framing(motion, points, size), motion.kind
     across, upward = motion.half_tangents
@@ -59,11 +59,15 @@ def choose_cameras(stage: Stage, frames: int, size: tuple[int, int] | None) -> t
         size = size or (_SIDE, _SIDE)
         # Other photos show what lies beside a narrow one, but none what lies above it.
         focal = min(size[1] / upward, size[0] / min(across, upward)) / 2
+        if stage.subject is not None:
+            points = _surface_points(stage.subject, _motion(stage, _PROBE_VIEWS))
+            return _framing(motion, points, size, focal), motion.kind
     return _pinholes(motion.poses, size, focal), motion.kind
 
 
 def _motion(stage: Stage, frames: int) -> Motion:
-    if stage.may_circle and (motion := circling(stage.rig, frames, stage.up, stage.centre)):
+    centre = None if stage.subject is None else _corners(stage.subject).mean(0)
+    if stage.may_circle and (motion := circling(stage.rig, frames, stage.up, centre)):
         return motion
     rig = facing_one_way(stage.rig)
     view = middle_view(rig)
@@ -73,9 +77,13 @@ def _motion(stage: Stage, frames: int) -> Motion:
     return swaying(rig, frames, max(float(depths.median()), 1e-3))
 
 
-def _surface_points(stage: Stage, motion: Motion) -> Array:
+def _corners(scene: Scene) -> Array:
+    return scene.model.scene_box.aabb.double().numpy(force=True)
+
+
+def _surface_points(scene: Scene, motion: Motion) -> Array:
     """Points [P, 3] on an isolated object, as seen along the motion."""
-    model, corners = stage.scene.model, stage.scene.model.scene_box.aabb.double().numpy(force=True)
+    model, corners = scene.model, _corners(scene)
     radius = float(np.linalg.norm(np.ptp(corners, axis=0))) / 2
     motion, points = motion.around(corners.mean(0), _LEAST_DISTANCE * radius), []
     focal = _PROBE_SIDE / 2 * np.sqrt(np.square(motion.offsets).sum(1).min() / radius**2 - 1)
@@ -94,7 +102,7 @@ def _centred(motion: Motion, points: Array) -> Motion:
     return motion.around(centre, _LEAST_DISTANCE * float(np.linalg.norm(points - centre, axis=1).max()))
 
 
-def _framing(motion: Motion, points: Array, size: tuple[int, int]) -> Cameras:
+def _framing(motion: Motion, points: Array, size: tuple[int, int], longest_focal: float = np.inf) -> Cameras:
     """Cameras whose one lens shows all the points in every frame, midway between top and bottom."""
     poses, low, high = motion.poses, np.full(2, np.inf), np.full(2, -np.inf)
     for pose in poses[:: len(poses) // 72 + 1]:
@@ -102,7 +110,7 @@ def _framing(motion: Motion, points: Array, size: tuple[int, int]) -> Cameras:
         tangents = local[:, :2] / -local[:, 2:]
         low, high = np.minimum(low, tangents.min(0)), np.maximum(high, tangents.max(0))
     spans = np.array([2 * max(-low[0], high[0]), high[1] - low[1]]).clip(min=1e-3)
-    focal = _FILL * float((size / spans).min())
+    focal = min(_FILL * float((size / spans).min()), longest_focal)
     return _pinholes(poses, size, focal, rise=focal * (low[1] + high[1]) / 2)
 
 

@@ -9,10 +9,8 @@ import numpy as np
 import torch
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.model_components.renderers import background_color_override_context
-from nerfstudio.utils.rich_utils import CONSOLE
 from numpy.typing import NDArray
 from PIL import Image
-from rich.progress import track
 
 from core_ns.cameras.rays import PixelRays
 from core_ns.errors import UserError
@@ -20,7 +18,7 @@ from core_ns.export.video.adaptive import draw_adaptively
 from core_ns.export.video.framing import Stage, choose_cameras
 from core_ns.export.video.settings import VideoSettings
 from core_ns.runs.scene import Scene
-from core_ns.system.console import say
+from core_ns.system.console import progress, say
 from core_ns.system.destination import Destination
 from core_ns.viewing.lazy import render_in_chunks
 
@@ -51,7 +49,7 @@ def write_video(
         cameras, kind = choose_cameras(stage, settings.frames, settings.size)
         width, height = int(cameras.width[0]), int(cameras.height[0])
         colour = settings.colour or (_WHITE if is_mp4 else None)
-        numbers = track(range(len(cameras)), f"Drawing a {kind} of {len(cameras):,} frames", console=CONSOLE)
+        numbers = progress(range(len(cameras)), f"Drawing a {kind} of {len(cameras):,} frames")
         frames = (draw_frame(stage, cameras[number : number + 1], colour) for number in numbers)
         if is_mp4:
             write_mp4(frames, staging / output.name, width, height, int(settings.fps))
