@@ -178,7 +178,7 @@ class Scene:
 
         export = export_video if hasattr(self._scene.model.field, "density_fn") else export_sway
         with quietly(not verbose):
-            export(self._scene, Path(path), VideoSettings(size, seconds, fps, background))
+            export(self._scene, Path(path).expanduser(), VideoSettings(size, seconds, fps, background))
 
     def mesh(
         self,

@@ -34,7 +34,7 @@ class Turntable:
 class Subject:
     """Trains on the demo scene with its ground, and times and scores --subject."""
 
-    steps: int = 1500
+    steps: int = 1200
     overlap: float = 0.97
 
     def measure(self, bench: Bench, folder: Path) -> Figures:

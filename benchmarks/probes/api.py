@@ -24,6 +24,7 @@ def main(run: Path, output: Path, is_field: bool = False, has_subject: bool = Fa
         calls |= {
             "scene.density, a million points": lambda: scene.density(points),
             "scene.mesh": scene.mesh,
+            "scene.splats": scene.splats,
             "scene.pack": lambda: scene.pack(folder / "scene.ffscene"),
         }
     if has_subject:

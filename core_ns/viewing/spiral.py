@@ -23,8 +23,8 @@ def upright_spiral(camera: Cameras, **options: Any) -> Cameras:
     stand_in = replace(camera, camera_to_worlds=torch.nn.functional.pad(turn, (0, 1))[None])
     poses = pose[:, :3] @ turn.T @ get_spiral_path(stand_in, **options).camera_to_worlds
     poses[:, :, 3] += pose[:, 3]
-    lens = (getattr(camera, name)[0] for name in ("fx", "fy", "cx", "cy", "width", "height"))
-    return Cameras(poses, *lens, camera_type=camera.camera_type[0])
+    lens = {name: getattr(camera, name)[0] for name in ("fx", "fy", "cx", "cy", "width", "height", "camera_type")}
+    return Cameras(poses, **lens)
 
 
 def mend_spiral() -> None:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from nerfstudio.data.scene_box import OrientedBox, SceneBox
@@ -40,7 +41,8 @@ def follow_subject(scene: Scene) -> Callable[[], TensoRFModel]:
     whole, known = scene.model, scene.model.field.part
     if known and known.is_subject:
         return lambda: whole
-    part, latest = find_subject(scene), {}
+    part = find_subject(scene)
+    latest: dict[str, Any] = {}
 
     def current() -> TensoRFModel:
         # Training replaces the occupancy whenever it changes the field's space or size.

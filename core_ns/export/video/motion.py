@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from core_ns.cameras.poses import Array
@@ -125,7 +126,7 @@ def swaying(rig: Rig, frames: int, depth: float) -> Motion:
     return Motion("sway", centre - depth * back, offsets, up, _upright_tangents(rig, near, up))
 
 
-def _upright_tangents(rig: Rig, views: Array, up: Array) -> Array:
+def _upright_tangents(rig: Rig, views: NDArray[np.intp], up: Array) -> Array:
     poses, tangents = rig.poses[views], rig.half_tangents[views]
     is_on_its_side = np.abs(poses[:, :, 0] @ up) > np.abs(poses[:, :, 1] @ up)
     return np.median(np.where(is_on_its_side[:, None], tangents[:, ::-1], tangents), axis=0)
