@@ -11,6 +11,7 @@ _POINTS, _TRIALS = 6000, 400
 _LEAST_SHARE = 0.03
 _STEEPEST = math.radians(40)
 _CAMERAS_ABOVE = 0.8
+_LEAST_PEAK = 2.5
 _SECTORS, _LEAST_SECTORS = 12, 7
 _SECTOR_SHARE = 0.15
 """Of an even share of a plane's points. A sector with fewer does not count as surrounding the subject."""
@@ -23,7 +24,7 @@ def ground_planes(points: Array, cameras: Array, centre: Array, tolerance: float
     sides of `centre`.
     """
     random, planes = np.random.default_rng(0), []
-    points = random.permutation(points)[:_POINTS]
+    points = everything = random.permutation(points)[:_POINTS]
     least = max(_LEAST_SHARE * len(points), 3)
     for _ in range(_MOST_PLANES):
         if len(points) < least:
@@ -36,7 +37,7 @@ def ground_planes(points: Array, cameras: Array, centre: Array, tolerance: float
             break
         plane = _refined(trials[support.argmax()], points, tolerance)
         distances = np.abs(heights(points, plane))
-        if _surrounds(points[distances < tolerance], centre):
+        if _is_surface(heights(everything, plane), tolerance) and _surrounds(points[distances < tolerance], centre):
             planes.append(plane)
         points = points[distances > 2 * tolerance]
     return planes
@@ -60,6 +61,11 @@ def _refined(plane: Array, points: Array, tolerance: float) -> Array:
         normal *= np.copysign(1, normal[2])
         plane = np.append(normal, -normal @ near.mean(0))
     return plane
+
+
+def _is_surface(levels: Array, tolerance: float) -> bool:
+    """A plane that only slices an object has as many points just above it as on it."""
+    return bool((np.abs(levels) < tolerance).sum() > _LEAST_PEAK * (np.abs(levels - 2 * tolerance) < tolerance).sum())
 
 
 def _surrounds(points: Array, centre: Array) -> bool:

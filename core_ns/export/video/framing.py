@@ -41,6 +41,11 @@ class Stage:
     marches_rays: bool = True
     """Whether a picture costs by the ray, so that it pays to leave some out."""
 
+    @property
+    def centre(self) -> Array | None:
+        """The middle of the subject, if one was found."""
+        return None if self.subject is None else _corners(self.subject).mean(0)
+
 
 def choose_cameras(stage: Stage, frames: int, size: tuple[int, int] | None) -> tuple[Cameras, str]:
     """The cameras [frames], and the name of their motion."""
@@ -66,8 +71,7 @@ def choose_cameras(stage: Stage, frames: int, size: tuple[int, int] | None) -> t
 
 
 def _motion(stage: Stage, frames: int) -> Motion:
-    centre = None if stage.subject is None else _corners(stage.subject).mean(0)
-    if stage.may_circle and (motion := circling(stage.rig, frames, stage.up, centre)):
+    if stage.may_circle and (motion := circling(stage.rig, frames, stage.up, stage.centre)):
         return motion
     rig = facing_one_way(stage.rig)
     view = middle_view(rig)

@@ -61,6 +61,11 @@ def test_a_pair_stays_together_and_needs_no_ground():
     assert len(points) == 10_000 and up is None
 
 
+def test_a_slice_through_an_object_is_no_ground():
+    points, up = outline_of(tube(np.random.default_rng(6), 0.3, -0.3, 0.3, 8000))
+    assert len(points) == 8000 and up is None
+
+
 def test_a_bare_floor_and_a_wall_across_it_have_no_subject():
     random = np.random.default_rng(4)
     floor, wall = disc(random, 2.6, -0.3, 40_000), random.uniform([-2.6, 0, -0.3], [2.6, 0.01, 2], (30_000, 3))
