@@ -54,8 +54,8 @@ class Scene:
         """The capture, and then the video, photos and masks that it trained on, which no export may change."""
         return capture_files(self.data, self.outputs)
 
-    def thumbnail(self, view: int) -> NDArray[np.uint8]:
-        """A training photo [h, w, 3], small and on white."""
+    def thumbnail(self, view: int) -> NDArray[np.uint8] | None:
+        """A training photo [h, w, 3], small and on white. A packed file has none."""
         return self.views("train").thumbnail(view)
 
     def mask(self, view: int) -> NDArray[np.bool_] | None:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import html
 import os
 import shlex
 import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from core_ns.errors import UserError, plain_cause
-from core_ns.system.destination import Destination
-from mpi_ns.catalogue.entry import COMMAND, LOGS, Entry, builds_at_once, read_record
-from mpi_ns.export.files import PAGE, THUMBNAIL
-from mpi_ns.export.migrations import unchanged_index
+from core_ns.runs.checkpoint import absolute
+from core_ns.system.console import say
+from core_ns.system.media import is_video, scene_name
+from mpi_ns.catalogue.entry import Entry, builds_at_once
+from mpi_ns.catalogue.fingerprint import Fingerprint, digest, is_stray, place_of
+from mpi_ns.catalogue.index import write_index
+from mpi_ns.catalogue.matching import choose_folders
+from mpi_ns.catalogue.migrations import remove_paths
+from mpi_ns.catalogue.record import Record, read_records
+from mpi_ns.export.files import PAGE
 
 _CONNECTION_SECONDS = 20
 
@@ -26,32 +30,68 @@ Outcomes = Iterator[tuple[Entry, str | None]]
 def build_catalogue(captures: list[Path], folder: Path, workers: int | None, scheduler: str | None, flags: str) -> int:
     """Builds the scenes that are not up to date. Returns the exit status: 1 if any failed."""
     folder = folder.resolve()
-    if not captures:
-        raise UserError("Name at least one video, folder of photos or posed capture.")
     if workers is not None and workers < 1:
         raise UserError("--workers must be at least 1.")
     try:
         words = tuple(shlex.split(flags.replace("\\", "\\\\") if os.name == "nt" else flags))
     except ValueError as error:
         raise UserError(f"--train-flags cannot be split into words: {error}.") from None
-    if folder in (capture.resolve() for capture in captures):
-        raise UserError(f"{folder} is one of the captures. Choose another --output-dir.")
-    _write_index(folder)
-    (folder / LOGS).mkdir(exist_ok=True)
-    scenes = list(dict.fromkeys(Entry(capture.resolve(), folder, words) for capture in captures))
-    wanted = [scene for scene in scenes if not scene.is_finished()]
+    named = _named_captures(captures, folder)
+    write_index(folder)
+    remove_paths(folder)
+    scenes, wanted = _entries(named, folder, words), []
+    for scene in scenes:
+        if scene.is_finished():
+            scene.note_place()
+        else:
+            wanted.append(scene)
 
     failures = []
     outcomes = _on_cluster(wanted, workers, scheduler) if scheduler else _on_this_machine(wanted, workers)
     for done, (scene, failure) in enumerate(outcomes, 1):
-        print(f"[{done}/{len(wanted)}] {'Built' if failure is None else 'Failed'} {scene.capture}", flush=True)
+        say(f"[{done}/{len(wanted)}] {'Built' if failure is None else 'Failed'} {scene.label}")
         if failure is not None:
-            failures.append(f"{scene.capture}: {failure}")
-        _write_index(folder)
+            failures.append(f"{scene.label}: {failure}")
+        write_index(folder)
     counts = f"{len(wanted) - len(failures)} built, {len(scenes) - len(wanted)} up to date, {len(failures)} failed"
-    print(f"{counts}: {folder / PAGE}")
-    print(*failures, sep="\n", end="\n" if failures else "")
+    say("\n".join([f"{counts}: {folder / PAGE}", *failures]))
     return int(bool(failures))
+
+
+def _named_captures(paths: list[Path], folder: Path) -> dict[Path, Path]:
+    """For each capture with its links resolved, the first path that named it. What else `*` matches is left out."""
+    named: dict[Path, Path] = {}
+    for path in map(absolute, paths):
+        capture = Path(os.path.realpath(path))
+        if capture == folder and not read_records(folder):
+            raise UserError(f"{folder} is one of the captures. Choose another --output-dir.")
+        if is_stray(capture):
+            say(f"Skipped {path}: it is neither a folder, a video nor a file of poses.")
+        elif capture != folder:
+            # A link to a video is named as a video is, whatever it ends in.
+            is_bare_link = is_video(capture) and not is_video(path)
+            named.setdefault(capture, path.with_name(path.name + capture.suffix) if is_bare_link else path)
+    if not named:
+        raise UserError("Name at least one video, folder of photos or posed capture.")
+    return named
+
+
+def _entries(named: dict[Path, Path], folder: Path, flags: tuple[str, ...]) -> list[Entry]:
+    records = [
+        Record(
+            name=scene_name(label),
+            outputs=[],
+            place=place_of(capture),
+            source=digest(label.name),
+            settings=digest(flags),
+            capture=Fingerprint.of(capture, is_llff="llff-data" in flags),
+        )
+        for capture, label in named.items()
+    ]
+    return [
+        Entry(capture, label, folder / slug, flags, record)
+        for (capture, label), slug, record in zip(named.items(), choose_folders(records, folder), records, strict=True)
+    ]
 
 
 def _outcome(future: Any) -> str | None:
@@ -96,17 +136,5 @@ def _build_in_turn(scene: Entry, rooms: dict[str, int], run: str) -> str | None:
 
     host = socket.gethostname()
     with Semaphore(rooms.get(host, 1), f"{run} {host}"):
-        return scene.build(rooms.get(host, 1))
-
-
-def _write_index(folder: Path) -> None:
-    """Writes the page that lists every scene in the folder, also those of earlier builds."""
-    records = {path.name: read_record(path) for path in folder.glob("[!.]*")}
-    entries = sorted((record["name"], html.escape(slug)) for slug, record in records.items() if record)
-    links = "\n".join(
-        f'<a href="{slug}/{PAGE}"><img src="{slug}/{THUMBNAIL}" alt="" loading="lazy">{html.escape(name)}</a>'
-        for name, slug in entries
-    )
-    page = (files("mpi_ns.export") / "web" / "catalogue.html").read_text("utf-8").replace("<!-- scenes -->", links)
-    with Destination(folder, COMMAND, [PAGE], recognise=unchanged_index).staged() as staging:
-        (staging / PAGE).write_bytes(page.encode(errors="replace"))
+        failure = scene.build(rooms.get(host, 1))
+    return failure and f"on {host}, {failure}"

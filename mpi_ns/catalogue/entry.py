@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import msgspec
+import platformdirs
 import psutil
 import torch
 
 from core_ns.system.destination import Destination
-from core_ns.system.media import is_video, scene_name
 from core_ns.system.memory import available_memory
+from mpi_ns.catalogue.fingerprint import place_of
+from mpi_ns.catalogue.record import COMMAND, Record, amend_record, encode_record, read_record
 from mpi_ns.export.files import DESCRIPTION, IMAGE_PATTERNS, PAGE, RECORD, THUMBNAIL
 from mpi_ns.export.migrations import unchanged_entry
 
-COMMAND, LOGS = "ns-mpi build", "logs"
 RESULT = "result"
 """The folder, within a build's own, whose files become the scene's."""
 _BYTES_PER_BUILD = 5e9
@@ -43,79 +41,54 @@ def _cores() -> int:
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
-def read_record(folder: Path) -> dict[str, Any] | None:
-    """What a finished build left in a scene's folder, or None if the folder is no such one."""
-    try:
-        record = json.loads((folder / RECORD).read_text())
-        return {key: record[key] for key in ("name", "flags", "inputs", "outputs")}
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
-
-
-def stamps(paths: list[str]) -> dict[str, list[int] | None]:
-    """Each file's size and time of last change, or None if it is missing."""
-    found = {path: os.stat(path) for path in paths if os.path.exists(path)}
-    return {path: [found[path].st_size, found[path].st_mtime_ns] if path in found else None for path in paths}
+def log_folder(catalogue: Path) -> Path:
+    """Outside the catalogue, which is published, since a log names this machine's paths."""
+    return platformdirs.user_log_path("fastfields") / f"catalogue-{place_of(catalogue)}"
 
 
 @dataclass(frozen=True)
 class Entry:
     capture: Path
-    catalogue: Path
+    """With links resolved."""
+    label: Path
+    """The path that gives the scene its name."""
+    folder: Path
     flags: tuple[str, ...]
-
-    @property
-    def slug(self) -> str:
-        """Its folder in the catalogue. The digest keeps captures of one name apart."""
-        name = re.sub(r"[^A-Za-z0-9]+", "-", scene_name(self.capture))
-        return f"{name.strip('-')[:40] or 'scene'}-{hashlib.sha256(os.fsencode(self.capture)).hexdigest()[:8]}"
+    record: Record
+    """What a build would leave now, but for its outputs."""
 
     @property
     def log(self) -> Path:
-        return self.catalogue / LOGS / f"{self.slug}.log"
-
-    def _listing(self) -> list[str]:
-        """The capture's files, which tell when one is added. A file manager's own and the catalogue's do not count."""
-        if is_video(self.capture):
-            return [str(self.capture)]
-        root = self.capture.parent if self.capture.is_file() else self.capture
-        files, seen = [], {os.path.realpath(self.catalogue)}
-        for folder, below, names in os.walk(root, followlinks=True):
-            if (real := os.path.realpath(folder)) in seen:
-                below.clear()
-                continue
-            seen.add(real)
-            below[:] = sorted(name for name in below if name[0] != ".")
-            files += [os.path.join(folder, name) for name in names if name[0] != "." and name != "Thumbs.db"]
-        return files
+        """On the machine that builds it."""
+        return log_folder(self.folder.parent) / f"{self.folder.name}.log"
 
     def is_finished(self) -> bool:
-        """Whether it was built whole, with these flags, from the files as they are now."""
-        if (record := read_record(self.catalogue / self.slug)) is None:
+        """Whether it was built whole, under this name and with these flags, from the files as they are now."""
+        built, wanted = read_record(self.folder), self.record
+        if built is None or not wanted.capture.stamps:
             return False
-        inputs = record["inputs"]
-        is_whole = all((self.catalogue / self.slug / name).exists() for name in record["outputs"])
-        return is_whole and record["flags"] == list(self.flags) and stamps([*inputs, *self._listing()]) == inputs
+        is_same = (built.name, built.settings, built.capture) == (wanted.name, wanted.settings, wanted.capture)
+        return is_same and all((self.folder / name).exists() for name in built.outputs)
+
+    def note_place(self) -> None:
+        """Tells a finished scene where its capture is now."""
+        built = read_record(self.folder)
+        if built is not None and built != (moved := msgspec.structs.replace(self.record, outputs=built.outputs)):
+            amend_record(self.folder, moved)
 
     def build(self, at_once: int) -> str | None:
         """Builds it, and returns None or the cause of a failure, which leaves any earlier build in place."""
         names = RECORD, PAGE, DESCRIPTION, THUMBNAIL
-        folder = self.catalogue / self.slug
-        destination = Destination(folder, COMMAND, names, IMAGE_PATTERNS, [self.capture], unchanged_entry)
+        destination = Destination(self.folder, COMMAND, names, IMAGE_PATTERNS, [self.capture], unchanged_entry)
         destination.check()
-        for stale in self.catalogue.glob(f".{self.slug}-*"):  # left by a process that was killed
-            shutil.rmtree(stale, ignore_errors=True)
-        inputs = stamps(self._listing())
-        with tempfile.TemporaryDirectory(prefix=f".{self.slug}-", dir=self.catalogue) as work:
+        with tempfile.TemporaryDirectory(prefix="fastfields-") as work:
             if status := self._run_worker(work, threads=max(_cores() // at_once, 1)):
                 return f"{self._cause(status)} (see {self.log})"
             result = Path(work, RESULT)
-            record: dict[str, Any] = json.loads((result / RECORD).read_text())
-            outputs = [path.relative_to(result).as_posix() for path in result.rglob("*")]
-            record |= {"flags": self.flags, "inputs": record["inputs"] | inputs, "outputs": outputs}
+            outputs = sorted(path.relative_to(result).as_posix() for path in result.rglob("*") if path.is_file())
             with destination.staged() as staging:
                 shutil.copytree(result, staging, copy_function=shutil.move, dirs_exist_ok=True)
-                (staging / RECORD).write_text(json.dumps(record))
+                (staging / RECORD).write_bytes(encode_record(msgspec.structs.replace(self.record, outputs=outputs)))
         return None
 
     def _cause(self, status: int) -> str:
@@ -125,17 +98,11 @@ class Entry:
         return f"it was killed by signal {-status}" if status < 0 else last_line.removeprefix("Error: ")
 
     def _run_worker(self, work: str, threads: int) -> int:
-        command = [
-            sys.executable,
-            "-m",
-            "mpi_ns.catalogue.worker",
-            str(os.getpid()),
-            str(self.capture),
-            work,
-            *self.flags,
-        ]
+        arguments = os.getpid(), self.capture, self.label, work, *self.flags
+        command = [sys.executable, "-m", "mpi_ns.catalogue.worker", *map(str, arguments)]
         variables = (
             os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)) | {"PYTHONUTF8": "1"}
         )
+        self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("wb") as log:
             return subprocess.call(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables)

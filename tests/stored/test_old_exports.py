@@ -16,7 +16,8 @@ from benchmarks.browser import browser_page
 from benchmarks.pages import screenshot
 from core_ns.capture.readers.recognise import read_capture
 from core_ns.demo.generate import write_demo_capture
-from mpi_ns.catalogue.entry import Entry
+from mpi_ns.catalogue.entry import Entry, log_folder
+from mpi_ns.catalogue.fingerprint import place_of
 from tests.commands.browser import needs_chromium
 from tests.commands.in_process import assert_refused, contents, errors_of, succeed
 from tests.runs import run_folder
@@ -92,13 +93,27 @@ def test_cameras_that_may_have_been_edited_are_kept(stored, touched):
 def test_a_catalogues_scene_is_built_again_unless_it_was_edited(stored, capsys):
     capture = write_demo_capture(stored / "new" / "facing", "forward", num_views=5, size=(32, 24)).resolve()
     (scene,), command = (stored / "catalogue").glob("facing-*"), ("ns-mpi build", capture, BUILD_FLAGS, "--output-dir")
-    scene = scene.rename(scene.with_name(Entry(capture, stored, ()).slug))  # as if built from this path
+    scene = scene.rename(scene.with_name(f"facing-{place_of(capture)}"))  # as if built from this path
     (scene / "notes.txt").write_text("mine")
     edited = shutil.copytree(scene, stored / "edited" / scene.name)
     Image.open(edited / "thumbnail.jpg").convert("L").save(edited / "thumbnail.jpg")
     before = contents(edited)
     assert errors_of(*command, edited.parent) == "exit status 1"
-    assert "thumbnail.jpg is not known" in capsys.readouterr().out and contents(edited) == before
+    assert "thumbnail.jpg is not known" in capsys.readouterr().out
+    assert all(contents(edited)[name] == content for name, content in before.items() if name != "build.json")
     succeed(*command, scene.parent)
     assert not list(scene.glob("planes/*.png")) and (scene / "notes.txt").read_text() == "mine"
     assert f'"{scene.name}/index.html"' in (scene.parent / "index.html").read_text()
+
+
+def test_a_catalogue_loses_its_paths_whatever_is_built(stored, monkeypatch):
+    site = (stored / "catalogue").resolve()
+    (record,) = site.glob("facing-*/build.json")
+    path = os.path.commonpath(json.loads(record.read_text())["inputs"])
+    (site / "logs").mkdir(exist_ok=True)
+    (site / "logs" / "facing-0123abcd.log").write_text(path)
+    monkeypatch.setattr(Entry, "build", lambda scene, _: None)
+    succeed("ns-mpi build", stored / "cut_out", "--output-dir", site)
+    assert not any(path.encode() in content for content in contents(site).values()) and not (site / "logs").exists()
+    assert record.parent.name in (site / "index.html").read_text()
+    assert (log_folder(site) / "earlier" / "facing-0123abcd.log").read_text() == path

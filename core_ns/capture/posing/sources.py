@@ -41,7 +41,7 @@ def is_bare(path: Path) -> bool:
 
 def poses_file(folder: Path) -> Path | None:
     """The first file below `folder` that counts as poses."""
-    return next((file for file in _walk(folder) if _holds_poses(file, folder)), None)
+    return next((file for file in _walk(folder) if holds_poses(file, folder)), None)
 
 
 def list_sources(data: Path) -> list[Path]:
@@ -52,13 +52,13 @@ def list_sources(data: Path) -> list[Path]:
         return [data]
     if _is_raw(data) and data.is_file():
         raise _raw(data)
-    if data.is_file() and not _holds_poses(data, data.parent):
+    if data.is_file() and not holds_poses(data, data.parent):
         raise UserError(f"{data} is neither a video ({', '.join(VIDEO_SUFFIXES)}) nor a folder of photos.")
     folder = data if data.is_dir() else data.parent
     files = list(_walk(folder))
     photos = without_derived(list(filter(_is_photo, files)), folder)
     photos = _unless_too_few([photo for photo in photos if not _COMPANION.fullmatch(photo.name)], photos)
-    if any(_holds_poses(file, folder) for file in files):
+    if any(holds_poses(file, folder) for file in files):
         # Converters leave other copies beside the ones that the poses were for.
         posed = [photo for photo in photos if PHOTO_FOLDER.fullmatch(photo.relative_to(folder).parts[0])]
         photos = _unless_too_few(posed, photos)
@@ -110,7 +110,8 @@ def _is_photo(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES and not _OTHER_PICTURE.fullmatch(path.stem)
 
 
-def _holds_poses(file: Path, root: Path) -> bool:
+def holds_poses(file: Path, root: Path) -> bool:
+    """Whether a file below `root` seems to hold poses, of any format."""
     if _is_photo(file):
         return False
     if _POSES_FILE.fullmatch(file.name) or (_is_named_as_poses(file.relative_to(root)) and not _is_sidecar(file)):

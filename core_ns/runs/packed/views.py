@@ -46,6 +46,8 @@ def pack_views(scene: Scene) -> Views:
     if not (has_common_models(scene.cameras) and has_common_models(scene.held_out_cameras)):
         raise UserError("A packed file holds only perspective, fisheye and equirectangular cameras.")
     rows = torch.cat([_rows(scene.cameras), _rows(scene.held_out_cameras)[:held_out]])
+    if max(len(scene.cameras), held_out) > _MOST_VIEWS or not _are_drawable(rows[:, -2:].long()):
+        raise UserError(f"A packed file holds up to {_MOST_VIEWS:,} views, of up to {_MOST_PIXELS:,} pixels each.")
     masks = [_coarse(mask) for mask in map(scene.mask, range(len(scene.cameras))) if mask is not None]
     lower, upper = scene.model.scene_box.aabb.tolist()
     return Views(
@@ -130,11 +132,14 @@ def _checked_table(rows: torch.Tensor) -> CameraTable:
         _are_rotations(poses[..., :3])
         and ((models >= PERSPECTIVE) & (models <= EQUIRECTANGULAR)).all()
         and (focal_lengths > 1e-3).all()
-        and ((sizes >= 1) & (sizes <= _MOST_SIDE)).all()
-        and (sizes.prod(1) <= _MOST_PIXELS).all()
+        and _are_drawable(sizes)
     ):
         raise Damaged("a camera is not valid")
     return CameraTable(poses, focal_lengths, principal_points, distortion, models, sizes)
+
+
+def _are_drawable(sizes: torch.Tensor) -> bool:
+    return bool(((sizes >= 1) & (sizes <= _MOST_SIDE)).all() and (sizes.prod(1) <= _MOST_PIXELS).all())
 
 
 def _are_rotations(matrices: torch.Tensor) -> bool:
