@@ -50,7 +50,7 @@ _ENVELOPE_BYTES = 32
 """By which the headers of the lists of tiles may grow."""
 _SENSITIVITY_RAYS, _FIT_RAYS = 1.0, 3.5
 """For each texel of the largest plane."""
-_FEWEST_STEPS, _SCORING_STEPS = 8, 8
+_FEWEST_STEPS, _MOST_FIT_STEPS, _SCORING_STEPS = 8, 200, 8
 _STEPS_PER_PLANE = 8
 """What coding a part of a plane counts for on the progress bar."""
 
@@ -86,10 +86,9 @@ class _Packer:
         self._planes: dict[PlaneKey, Plane] = {}
 
         x, y, z = field.size
-        self._sensitivity_steps, self._fit_steps = (
-            max(round(rays * max(x * y, y * z, z * x) / RAYS_PER_STEP), _FEWEST_STEPS)
-            for rays in (_SENSITIVITY_RAYS, _FIT_RAYS)
-        )
+        steps_to_cover = max(x * y, y * z, z * x) / RAYS_PER_STEP
+        self._sensitivity_steps = max(round(_SENSITIVITY_RAYS * steps_to_cover), _FEWEST_STEPS)
+        self._fit_steps = min(max(round(_FIT_RAYS * steps_to_cover), _FEWEST_STEPS), _MOST_FIT_STEPS)
         self._has_planes = field.density.layout.decomposition == "vm"
         total = self._sensitivity_steps + self._has_planes * (self._fit_steps + 12 * _STEPS_PER_PLANE)
         self._progress, self._task = progress, progress.add_task("Packing", total=total)
