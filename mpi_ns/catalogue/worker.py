@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,8 @@ def main(capture: Path, label: Path, work: Path, flags: list[str]) -> None:
 
 
 def _end_with(parent: int) -> None:
-    psutil.Process(parent).wait()
+    with suppress(psutil.NoSuchProcess):  # it ended while this one was importing
+        psutil.Process(parent).wait()
     os._exit(1)
 
 
