@@ -12,7 +12,8 @@ _MOST_NAME_LETTERS = 40
 
 def choose_folders(wanted: Sequence[Record], catalogue: Path) -> list[str]:
     """A folder's name for each of the records that the captures' builds would leave."""
-    earlier, chosen = read_records(catalogue), {}
+    earlier = read_records(catalogue)
+    chosen: dict[int, str] = {}
     pairs = (
         (likeness, index, slug)
         for index, record in enumerate(wanted)
