@@ -20,14 +20,14 @@ _COMPONENT_TYPES = {"uint16": 5123, "uint32": 5125, "float32": 5126}
 _VERTEX_DATA, _INDEX_DATA = 34962, 34963
 _LINEAR, _TRILINEAR, _CLAMP_TO_EDGE = 9729, 9987, 33071
 _MOST_SHORT = 2**16 - 1
-_QUALITIES = range(92, 50, -4)
+_QUALITIES = (92, 88, 84, 80, 75, 70, 60, 50, 35, 20)
 _FULL_CHROMA_QUALITY = 88
 _HEADER_BYTES = 4096
 """More than the headers and the JSON take."""
 
 
 def write_glb(path: Path, mesh: Mesh, extras: dict[str, Any], most_bytes: float = np.inf) -> None:
-    """A texture is stored as the best JPEG that keeps the file within `most_bytes`, as far as a fair one can.
+    """A texture is stored as the best JPEG that keeps the file within `most_bytes`.
 
     `extras` go with the mesh's node.
     """

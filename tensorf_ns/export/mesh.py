@@ -30,7 +30,7 @@ LIGHT_FACES, _FEWEST_LIGHT_FACES, _LIGHT_SHARE = 60_000, 10_000, 0.05
 """By default a light mesh keeps this share of its faces, within these bounds."""
 _LIGHT_VERTICES = 56_000
 """With their faces they take 2 MB of a GLB."""
-USUAL_TEXTURE_SIZE = 2048
+USUAL_TEXTURE_SIZE, _SMALLEST_USUAL_SIZE = 2048, 256
 _TEXELS_PER_VOXEL = 3
 _BARELY_SEEN, _UNSEEN_SCALE = 0.1, 0.15
 """What no camera saw has a smooth colour, and gets this share of the texels to a unit of length."""
@@ -127,7 +127,7 @@ def _usual_face_count(dense_faces: int) -> int:
 
 
 def _usual_texture_size(square_voxels: float) -> int:
-    side = 2 ** math.ceil(math.log2(max(_TEXELS_PER_VOXEL * math.sqrt(square_voxels), TEXTURE_SIZES[0])))
+    side = 2 ** math.ceil(math.log2(max(_TEXELS_PER_VOXEL * math.sqrt(square_voxels), _SMALLEST_USUAL_SIZE)))
     return min(side, USUAL_TEXTURE_SIZE)
 
 
