@@ -15,6 +15,7 @@ from core_ns.export.texturing import Seen, as_bytes, bake_texture, surface_colou
 from core_ns.runs.scene import Scene
 from core_ns.system.console import say
 from core_ns.system.memory import require_memory
+from tensorf_ns.export.sky import Sky
 from tensorf_ns.export.solid import close, on_floor
 from tensorf_ns.export.surface import Fineness, Grid, density_grid, isosurface
 from tensorf_ns.export.tidy import face_normals, seen_part, simplified, smooth_normals, used_part, vertex_normals
@@ -26,7 +27,7 @@ RESOLUTIONS = 8, 2048
 TEXTURE_SIZES = 64, 8192
 _FEWEST_FACES, _MOST_TEXTURED_FACES = 4, 500_000
 _DENSE, _LIGHT = Fineness(512, per_voxel=3), Fineness(384, per_voxel=2)
-LIGHT_FACES, _FEWEST_LIGHT_FACES, _LIGHT_SHARE = 60_000, 10_000, 0.05
+LIGHT_FACES, _FEWEST_LIGHT_FACES, _LIGHT_SHARE = 60_000, 10_000, 0.1
 """By default a light mesh keeps this share of its faces, within these bounds."""
 _LIGHT_VERTICES = 56_000
 """With their faces they take 2 MB of a GLB."""
@@ -56,7 +57,7 @@ def dense_mesh(scene: Scene, resolution: int | None = None, max_faces: int | Non
     """
     _check(scene, resolution, max_faces)
     visibility = Visibility(scene)
-    grid, vertices, faces = _seen_surface(visibility, Fineness(resolution) if resolution else _DENSE)
+    grid, vertices, faces = _seen_surface(scene, visibility, Fineness(resolution) if resolution else _DENSE)
     vertices, faces = simplified(vertices, faces, max_faces or len(faces))
     normals = vertex_normals(vertices, faces)
     colours = surface_colours(scene, vertices.to(scene.device), normals.to(scene.device), _reach(grid, visibility))
@@ -83,7 +84,7 @@ def light_mesh(
         grid, seen = _closed_grid(visibility, fineness)
         surface = isosurface(grid, scene.model.field.part is not None)
     else:
-        grid, *surface = _seen_surface(visibility, fineness)
+        grid, *surface = _seen_surface(scene, visibility, fineness)
     count = max_faces or _usual_face_count(len(surface[1]))
     while True:
         surface = simplified(*surface, count)
@@ -135,8 +136,9 @@ def _reach(grid: Grid, visibility: Visibility) -> float:
     return _REACH * max(grid.cube, visibility.voxel)
 
 
-def _seen_surface(visibility: Visibility, fineness: Fineness) -> tuple[Grid, Tensor, Tensor]:
+def _seen_surface(scene: Scene, visibility: Visibility, fineness: Fineness) -> tuple[Grid, Tensor, Tensor]:
     """The grid, and the vertices and faces of its surface that the cameras see."""
+    visibility.ignore(Sky(scene).holds)
     grid = density_grid(visibility, fineness)
     vertices, faces = isosurface(grid, visibility.field.part is not None)
     say(f"Keeping what the cameras see of {len(faces):,} faces")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -39,6 +40,7 @@ class Visibility:
             None if mask is None else torch.tensor(mask[::_MASK_STRIDE, ::_MASK_STRIDE], device=scene.device)
             for mask in map(scene.mask, chosen.tolist())
         ]
+        self._is_ignored: Callable[[Tensor], Tensor] | None = None
         self.hits, self.directions = self._find_hits()
         """Points [P, 3] at which evenly spread rays end on a surface, and those rays' directions."""
         self.voxel = self.field.world_voxel(self.hits.median(0).values) if len(self.hits) else 0.0
@@ -63,6 +65,11 @@ class Visibility:
             opacities.append(opacity)
             distances.append(composite.median_distance(weights, opacity, samples))
         return torch.cat(opacities), torch.cat(distances)
+
+    def ignore(self, is_ignored: Callable[[Tensor], Tensor]) -> None:
+        """From now on no ray ends on the points [N, 3] for which the function is true, and no camera sees them."""
+        is_kept, self._is_ignored = ~is_ignored(self.hits), is_ignored
+        self.hits, self.directions = self.hits[is_kept], self.directions[is_kept]
 
     def aim(self) -> None:
         """Casts the rays again, at the part of each picture in which they have found something."""
@@ -111,4 +118,4 @@ class Visibility:
                 lifted, (position - lifted) / lengths[:, None], 0.0, lengths - self.field.space.near
             )[0]
             is_seen[tested] = opacities < _CLEAR
-        return is_seen
+        return is_seen if self._is_ignored is None else is_seen & ~self._is_ignored(points)
