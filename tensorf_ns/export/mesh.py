@@ -84,7 +84,8 @@ def light_mesh(
         grid, seen = _closed_grid(visibility, fineness)
         surface = isosurface(grid, scene.model.field.part is not None)
     else:
-        grid, *surface = _seen_surface(scene, visibility, fineness)
+        grid, vertices, faces = _seen_surface(scene, visibility, fineness)
+        surface = vertices, faces
     count = max_faces or _usual_face_count(len(surface[1]))
     while True:
         surface = simplified(*surface, count)
