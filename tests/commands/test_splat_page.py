@@ -87,6 +87,7 @@ def test_the_mouse_and_keys_orbit_zoom_and_pan_within_limits(browser, site, scen
         assert (position(dragged(30, 0)) - position(first)) @ right < -0.1  # the scene follows the hand
         lowest = scene.cameras.camera_to_worlds[:, 2, 2].min().asin()
         assert lowest - 0.2 < math.asin(dragged(0, -1000)["rotation"][8]) < math.asin(first["rotation"][8])
+        page.mouse.move(150, 100)
         page.mouse.wheel(0, -100)
         page.wait_for_function("(focal) => fastfields.camera.fx > focal", arg=first["fx"])
         before = resting_camera(page)
