@@ -86,9 +86,8 @@ def from_page_camera(camera: dict[str, Any], to_page: Tensor | None = None) -> C
     """The inverse of `to_page_camera`."""
     pose = torch.cat([torch.tensor(camera["rotation"]).view(3, 3), torch.tensor(camera["position"])[:, None]], 1)
     pose = _moved(pose, None if to_page is None else to_page.inverse()).float()
-    return Cameras(
-        pose[None], *(float(camera[name]) for name in ("fx", "fy", "cx", "cy")), camera["width"], camera["height"]
-    )
+    fx, fy, cx, cy = (float(camera[name]) for name in ("fx", "fy", "cx", "cy"))
+    return Cameras(pose[None], fx, fy, cx, cy, camera["width"], camera["height"])
 
 
 def _moved(pose: Tensor, similarity: Tensor | None) -> Tensor:
