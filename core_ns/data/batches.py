@@ -27,7 +27,9 @@ class Batches:
         force_device: bool,
         with_colours: bool = True,
     ) -> None:
-        self._device, self._has_flat_backdrop = device, with_colours and bool(dataset.metadata.get("backdrop"))
+        self._device = device
+        # Without alpha, the flat colour is that of bars or margins, which a mask hides.
+        self._has_flat_backdrop = with_colours and bool(dataset.metadata.get("backdrop")) and dataset.has_alpha
         sizes = torch.cat([dataset.cameras.height, dataset.cameras.width], 1)
         if with_colours:
             dataset.find_photos()

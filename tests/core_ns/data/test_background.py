@@ -270,6 +270,8 @@ def test_blanks_in_photos_of_a_scene_are_not_learnt(tmp_path, captured, blank):
     assert not dataset.is_cut_out and not dataset.has_alpha
     mask = dataset.get_numpy_mask(5)
     assert not mask[hidden[5]].any() and mask[~hidden[5]].mean() > 0.8
+    batch = FastDataManagerConfig(data=tmp_path).setup().next_train(0)[1]
+    assert batch["image"].shape[1] == 3 and "is_unsure" not in batch
 
 
 def test_a_hand_in_front_of_a_cut_out_stays_masked(tmp_path, captured):
