@@ -76,6 +76,7 @@ class FastTrainer(Trainer):
         self._shut_down = self._stop_agreed = False
         self._progress = TrainingProgress(config.max_num_iterations)
         self._loss_sum = torch.zeros((), device=self.device)
+        self._gradient_norms: dict[str, Any] = {}
         self.viewer: LiveViewer | None = None
         self._curve: HeldOutCurve | None = None
         self.reports_end = True
@@ -154,6 +155,8 @@ class FastTrainer(Trainer):
                     group["scheduler"], planned_steps=self.plan.steps, restart_step=self.plan.restart_step
                 )
         optimizers = FastOptimizers(groups, self.pipeline.get_param_groups())
+        if self.config.log_gradients:
+            optimizers.before_step.append(self._measure_gradients)
         if self._resumed is not None:
             self._restore(self._resumed.checkpoint, self._resumed.source, optimizers)
             self._resumed = None
@@ -216,7 +219,13 @@ class FastTrainer(Trainer):
         self._loss_sum += loss
         if not ranks.rank():
             self._progress.update(step + 1, metrics_dict.get("psnr"))
-        return loss, loss_dict, metrics_dict
+        return loss, loss_dict, metrics_dict | self._gradient_norms
+
+    def _measure_gradients(self) -> None:
+        """The stock loop does so after the step, which has cleared the gradients that kernels write."""
+        scale, parameters = self.grad_scaler.get_scale(), self.pipeline.model.named_parameters()
+        norms = {f"Gradients/{name}": each.grad.norm() / scale for name, each in parameters if each.grad is not None}
+        self._gradient_norms = norms | {"Gradients/Total": sum(norms.values())}
 
     def _update_viewer_state(self, step: int) -> None:
         super()._update_viewer_state(step)  # the legacy viewer

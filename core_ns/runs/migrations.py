@@ -54,13 +54,20 @@ def add_missing_entries(checkpoint: dict[str, Any], run: Path) -> None:
     """Gives a checkpoint of format 1 the entries of format 2 that need no capture."""
     settings = checkpoint["settings"]
     checkpoint |= {"data_from_run": None, "first_plan": settings["max_num_iterations"], "restart_step": 0}
-    for state in checkpoint.get("optimizers", {}).get("factors", {}).get("state", {}).values():
-        state["square"] = state["square"].mean(1)  # it was kept for each value of a texel
+    if f"{_MODEL}view_octaves" in settings:
+        settings[f"{_MODEL}deferred_shading"] = False
     # These were in config.yml alone. The base loader runs no code, and gives every value as text.
     with suppress(OSError, KeyError, yaml.YAMLError):
         model = yaml.load((run / "config.yml").read_bytes(), yaml.BaseLoader)["pipeline"]["model"]
         for index, network in enumerate(model["proposal_net_args_list"]):
             settings |= {f"{_MODEL}proposal_net_args_list.{index}.{k}": yaml.safe_load(v) for k, v in network.items()}
+
+
+def merge_second_moments(checkpoint: dict[str, Any]) -> None:
+    """Gives each texel one. Format 1, and format 2 at first, kept one for each of its values."""
+    for state in checkpoint.get("optimizers", {}).get("factors", {}).get("state", {}).values():
+        if state["square"].ndim == 2:
+            state["square"] = state["square"].mean(1)
 
 
 def resolved_settings(checkpoint: dict[str, Any], capture: CaptureOfFormat1) -> dict[str, Any]:

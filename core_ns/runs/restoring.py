@@ -20,6 +20,7 @@ def read_run(source: Path) -> dict[str, Any]:
     checkpoint = read_checkpoint(source)
     if migrations.is_format_1(checkpoint):
         migrations.add_missing_entries(checkpoint, source.parent.parent)
+    migrations.merge_second_moments(checkpoint)
     require_entries(checkpoint, "data_from_run", "first_plan", "restart_step")
     return checkpoint
 

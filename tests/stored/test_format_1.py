@@ -61,6 +61,12 @@ def test_an_unfinished_run_resumes(stored, method, released, tmp_path):
     assert evaluate(resumed)["psnr"] > released["resumed"]["psnr"] - 0.15
 
 
+def test_a_run_cannot_change_to_deferred_shading(stored, tmp_path):
+    flags = "--load-dir", run_folder(stored / "tensorf-vm" / "unfinished"), "--data", stored / "portrait"
+    with pytest.raises(UserError, match="deferred-shading is False, not True"):
+        train("tensorf-vm", tmp_path, *flags, "--pipeline.model.deferred-shading", True)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_run_that_is_saved_again_scores_the_same_and_opens_alone(stored, method, released, tmp_path, monkeypatch):
     old = run_folder(stored / method / "finished")
