@@ -47,13 +47,13 @@ def run_posing(case: Posing, bare: Path, data: Path, folder: Path) -> Figures:
 
 def run_bare_start(case: BareStart, bare: Path, folder: Path) -> Figures:
     cache = _empty_cache(folder)
-    run, usage = train(folder, case.method, bare, case.steps, (), **cache)
+    run, usage = train(folder, case.method, bare, case.steps, (), None, **cache)
     figures = {"run": str(run), **asdict(usage)}
     if case.method == "mpi-fast":
         command = tool("ns-mpi"), "export", "--load-config", run, "--output-dir", folder / "page"
         export = run_measured(folder / "export.log", *command, variables=cache)
         figures |= {"seconds": usage.seconds + export.seconds, "cpu_seconds": usage.cpu_seconds + export.cpu_seconds}
-    return figures | evaluate(folder, case.method, run, False, **cache)
+    return figures | evaluate(folder, case.method, run, False, None, **cache)
 
 
 def _empty_cache(folder: Path) -> dict[str, str]:

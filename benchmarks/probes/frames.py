@@ -14,7 +14,9 @@ _FRAMES = 8
 def main(run: Path, output: Path, /) -> None:
     """Writes the mean seconds of a frame, after one that is not counted."""
     pipeline = eval_setup(run / "config.yml")[1]
-    cameras, seconds = pipeline.datamanager.eval_dataset.cameras.to(pipeline.device), []
+    held_out = pipeline.datamanager.eval_dataset
+    assert held_out is not None
+    cameras, seconds = held_out.cameras.to(pipeline.device), []
     for view in (0, *range(0, len(cameras), -(-len(cameras) // _FRAMES))):
         start = time.perf_counter()
         pipeline.model.get_outputs_for_camera(cameras[view : view + 1])["rgb"][0, 0].tolist()  # waits for a GPU

@@ -84,11 +84,11 @@ class PixelRays:
         self.cameras = cameras.flatten() if cameras.shape else cameras.reshape((1,))
         self.table = to_table(cameras)
         self.is_fused = has_common_models(cameras) and has_kernels(self.table.poses)
-        self._packed = (ray_kernels.pack(self.table), _pixel_areas(self.table)) if self.is_fused else ()
+        self._packed = (ray_kernels.pack(self.table), _pixel_areas(self.table)) if self.is_fused else None
 
     def __call__(self, pixels: Tensor) -> RayBundle:
         """The rays [R] through the centres of `pixels` [R, 3]: camera, row, column."""
-        if self.is_fused:
+        if self._packed is not None:
             rows, areas = self._packed
             rays = cast_packed_rays(rows, pixels)
             return RayBundle(*rays, areas.index_select(0, pixels[:, 0]), camera_indices=pixels[:, :1], metadata={})

@@ -55,7 +55,8 @@ def write_planes(scene: Scene, folder: Path, quarter_turns: int | None = None) -
     still = as_picture(still).rotate(-90 * turns, expand=True)
     say("Choosing the tiles that can be seen")
     stacks = choose_stacks(field, _parallax_range(scene))
-    description, contents = _describe(scene, framing, stacks, turns), {}
+    description = _describe(scene, framing, stacks, turns)
+    contents: dict[str, bytes] = {}
     for name, atlas in {"alpha": stacks.alpha, "colour": stacks.colour, "gloss": stacks.coefficients}.items():
         description[name] = atlas and _code(name, atlas, contents)
     page = Page(description["name"], still, [files("mpi_ns.export") / "web" / "viewer.js"], description, contents)

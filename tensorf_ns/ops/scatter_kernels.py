@@ -162,7 +162,7 @@ class Sorted(NamedTuple):
     upstream: Floats
     rows: Ints
     order: Ints
-    count: int
+    listed: int
 
 
 @inline
@@ -202,7 +202,7 @@ def _scatter_row(
     for slot in range(first - _LOOK_AHEAD, end):
         if slot + _LOOK_AHEAD < end:
             coming = samples.order[slot + _LOOK_AHEAD]
-            prefetch(samples.points, 3 * samples.order[min(slot + 3 * _LOOK_AHEAD, samples.count - 1)])
+            prefetch(samples.points, 3 * samples.order[min(slot + 3 * _LOOK_AHEAD, samples.listed - 1)])
             prefetch_site(factors, _site_in_row(plane, row, rank, samples.points, coming)[0])
             if not samples.summed:
                 for offset in range(0, rank, CACHE_LINE):
