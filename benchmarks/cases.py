@@ -131,7 +131,7 @@ CASES: dict[str, Case] = {
     "horns-poster": _poster("horns", 19.0),
     "demo": Training(DEMO, 2, None, steps=1500),
     "render": Rendering("lego", seconds_per_frame=1),
-    "lego-on": TrainingOn("lego", first_steps=2500, steps=10_000, margin=0.3),
+    "lego-on": TrainingOn("lego", first_steps=2000, steps=8000, margin=0.3),
     "open": Opening("lego", seconds=2),
     "open-many": OpeningMany("1000-images", views=(50, 300, 1000), added_seconds=1),
     "banana-poses": Posing("banana", 20),

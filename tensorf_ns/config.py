@@ -35,6 +35,7 @@ CUT_OUT = Recipe(440, 0.7, 0.002, 0.002, 0.002, False, 0.0)
 PHOTOS = Recipe(510, 1.0, 0.07, 0.03, 0.002, True, 0.0)
 
 _VIEWS_FOR_OCTAVE = (16, 40, 64, 96)
+_VIEWS_FOR_DEFERRED_SHADING = 64
 
 
 @dataclass
@@ -59,7 +60,7 @@ class TensoRFModelConfig(ModelConfig):
     head: Literal["mlp", "sh"] = "mlp"
     """What turns appearance features into colour: a small network, or spherical harmonics."""
     deferred_shading: bool | None = None
-    """Blend appearance along a ray and then run the head once, as new runs do. With False it runs for each sample."""
+    """Blend appearance along a ray and run the head once, not for each sample. By default, but not on few photos."""
     features: int = within(32, 1, 1024)
     """Numbers that describe each point to the colour network. With spherical harmonics there are always 27."""
     hidden_width: int = within(64, 1, 1024)
@@ -109,6 +110,12 @@ class TensoRFModelConfig(ModelConfig):
         if self.view_octaves is not None:
             return self.view_octaves
         return sum(views >= least for least in _VIEWS_FOR_OCTAVE)
+
+    def defers_shading_for(self, views: int, has_backdrop: bool) -> bool:
+        """With few views and no outlines, the head learns to mix layers in ways that suit only those views."""
+        if self.deferred_shading is not None:
+            return self.deferred_shading
+        return not has_backdrop or views >= _VIEWS_FOR_DEFERRED_SHADING
 
     def recipe(self, has_backdrop: bool) -> Recipe:
         """The recipe for this kind of capture, less whatever the user has set."""

@@ -9,7 +9,7 @@ from core_ns.runs.settings import UsualSteps
 from core_ns.schedules import AdamConfig, CosineScheduleConfig
 from tensorf_ns.config import TableAdamConfig, TensoRFModelConfig, TensoRFPipelineConfig
 
-VM_STEPS = 10_000
+VM_STEPS = 8000
 
 
 def field_optimizers() -> dict[str, Any]:

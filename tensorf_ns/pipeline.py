@@ -30,7 +30,8 @@ from tensorf_ns.training.growth import Growth, first_resolution, require_matter
 from tensorf_ns.training.shrinking import content_bounds
 
 # How many samples a step shades, estimated without waiting for the device: so many a ray, and a share of those marched.
-_SHADED_PER_RAY, _MARCHED_PER_SHADED = 2, 6
+# Many rays of a cut-out meet nothing.
+_SHADED_PER_PHOTO_RAY, _SHADED_PER_CUT_OUT_RAY, _MARCHED_PER_SHADED = 2, 1.4, 6
 _LEAST_RAYS = 256
 _BYTES_PER_VALUE = 20  # the float32 value, its gradient and moments, and the copies made by a resize or a save
 _SPLATS = ExportCommand(
@@ -72,7 +73,7 @@ class TensoRFPipeline(FastPipeline):
             self.device,
         )
         model.field.start(space, first_resolution(config, recipe.resolution), recipe.step_size)
-        model.field.defers_shading = config.deferred_shading is not False
+        model.field.defers_shading = config.defers_shading_for(model.num_train_data, space.has_backdrop)
         model.sampler.check(model.field, self.device)
         if (colour := self.datamanager.train_dataparser_outputs.alpha_color) is not None:
             model.background.copy_(colour)
@@ -102,8 +103,7 @@ class TensoRFPipeline(FastPipeline):
             PenalisedFactors(field.appearance, 0.0, recipe.appearance_tv_weight),
         ]
         is_read = trainer.log_gradients or trainer.optimizers["factors"]["optimizer"].max_norm is not None
-        is_summed = ranks.is_shared() or trainer.gradient_accumulation_steps.get("factors", 1) > 1
-        optimizer.attach(grids, recipe.momentum, keeps_gradient=is_read or is_summed)
+        optimizer.attach(grids, recipe.momentum, keeps_gradient=is_read or ranks.is_shared())
 
     def resolved_settings(self) -> dict[str, Any]:
         config = self.config.model
@@ -152,7 +152,8 @@ class TensoRFPipeline(FastPipeline):
         sampler.report(batch["tiles"], outputs["squared_errors"])
 
         target, marched = self._samples_per_batch, len(outputs["prediction"].weights)
-        load = (_SHADED_PER_RAY * len(rays) + marched / _MARCHED_PER_SHADED) / target
+        per_ray = _SHADED_PER_PHOTO_RAY if self.model.field.space.has_backdrop else _SHADED_PER_CUT_OUT_RAY
+        load = (per_ray * len(rays) + marched / _MARCHED_PER_SHADED) / target
         sampler.num_rays_per_batch = max(round(sampler.num_rays_per_batch / max(load, 0.8)), _LEAST_RAYS)
         metrics["samples_per_ray"] = marched / len(rays)
         return outputs, self.model.get_loss_dict(outputs, batch, metrics), metrics

@@ -122,6 +122,8 @@ CASES = {
     "lego-cp-halved": AgainstReleased("lego-cp", "lego-cp-released"),
     "lego-camp-released": Released("lego", "tensorf-camp"),
     "lego-camp-halved": AgainstReleased("lego-exact", "lego-camp-released"),
+    "lego-first-look": Training("lego", 0.5, 31, steps=700),
+    "garden-first-look": Training("garden", 0.5, 23, steps=700),
     "lego-long": Training("lego", 15, 37.3, steps=_LONG_STEPS),
     "mic-long": Training("mic", 15, 35.3, steps=_LONG_STEPS),
     **{f"{scene}-long": Training(scene, 20, None, steps=_LONG_STEPS) for scene in ("garden", "train")},

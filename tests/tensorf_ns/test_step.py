@@ -10,7 +10,7 @@ import fastfields
 from core_ns.demo.generate import write_demo_capture
 from core_ns.trainer import FastTrainer
 
-SMALL = {"pipeline.model.resolution": 24, "pipeline.samples_per_batch": 1024}
+SMALL = {"pipeline.model.resolution": 24, "pipeline.samples_per_batch": 1024, "pipeline.model.deferred_shading": True}
 WAITS = "_local_scalar_dense", "nonzero", "tolist", "masked_select", "unique"
 
 
