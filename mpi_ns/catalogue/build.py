@@ -14,12 +14,13 @@ from core_ns.errors import UserError, plain_cause
 from core_ns.runs.checkpoint import absolute
 from core_ns.system.console import say
 from core_ns.system.media import is_video, scene_name
+from core_ns.system.receipts import read_receipts
 from mpi_ns.catalogue.entry import Entry, builds_at_once
 from mpi_ns.catalogue.fingerprint import Fingerprint, digest, is_stray, place_of
 from mpi_ns.catalogue.index import write_index
 from mpi_ns.catalogue.matching import choose_folders
 from mpi_ns.catalogue.migrations import remove_paths
-from mpi_ns.catalogue.record import Record, read_records
+from mpi_ns.catalogue.record import COMMAND, Record, read_records
 from mpi_ns.export.files import PAGE
 
 _CONNECTION_SECONDS = 20
@@ -37,8 +38,8 @@ def build_catalogue(captures: list[Path], folder: Path, workers: int | None, sch
     except ValueError as error:
         raise UserError(f"--train-flags cannot be split into words: {error}.") from None
     named = _named_captures(captures, folder)
-    write_index(folder)
     remove_paths(folder)
+    write_index(folder)
     scenes, wanted = _entries(named, folder, words), []
     for scene in scenes:
         if scene.is_finished():
@@ -63,7 +64,7 @@ def _named_captures(paths: list[Path], folder: Path) -> dict[Path, Path]:
     named: dict[Path, Path] = {}
     for path in map(absolute, paths):
         capture = Path(os.path.realpath(path))
-        if capture == folder and not read_records(folder):
+        if capture == folder and not _is_site(folder):
             raise UserError(f"{folder} is one of the captures. Choose another --output-dir.")
         if is_stray(capture):
             say(f"Skipped {path}: it is neither a folder, a video nor a file of poses.")
@@ -74,6 +75,12 @@ def _named_captures(paths: list[Path], folder: Path) -> dict[Path, Path]:
     if not named:
         raise UserError("Name at least one video, folder of photos or posed capture.")
     return named
+
+
+def _is_site(folder: Path) -> bool:
+    """Whether it is empty or an earlier build wrote in it, even one that finished no scene."""
+    is_empty = folder.is_dir() and not any(folder.iterdir())
+    return is_empty or bool(read_receipts(folder, COMMAND) or read_records(folder))
 
 
 def _entries(named: dict[Path, Path], folder: Path, flags: tuple[str, ...]) -> list[Entry]:

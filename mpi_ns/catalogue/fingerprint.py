@@ -25,6 +25,11 @@ def place_of(capture: Path) -> str:
     return hashlib.sha256(os.fsencode(capture)).hexdigest()[:8]
 
 
+def stamp(file: Path, size: int, changed_ns: int) -> str:
+    """A digest of the file's name, size and time of last change."""
+    return digest(file.name, size, changed_ns)
+
+
 def is_stray(path: Path) -> bool:
     """Whether `path` is a file that is neither a video nor poses, as a shell's `*` also matches."""
     if not path.is_file() or is_video(path):
@@ -43,8 +48,8 @@ class Fingerprint:
     """Of the poses and lenses."""
     photos: list[str] = field(default_factory=list)
     """One for each photo or video, by its size and some of its bytes. They survive a move and a copy."""
-    stamps: str = ""
-    """Of the name, size and time of last change of every photo, mask and depth file."""
+    stamps: list[str] = field(default_factory=list)
+    """One for each photo, mask and depth file."""
 
     @classmethod
     def of(cls, capture: Path, is_llff: bool) -> Fingerprint:
@@ -58,13 +63,15 @@ class Fingerprint:
                 files = [file for view in read.views for file in (view.image, view.mask, view.depth) if file]
                 points = read.points and hashlib.sha256(read.points.positions.tobytes()).digest()
                 cameras = digest([(view.pose.tolist(), view.lens, view.bounds) for view in read.views], points)
-            stamps = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-            return cls(cameras, sorted(set(map(_sample, photos))), digest(stamps))
+            stamps = [stamp(file, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+            return cls(cameras, sorted(set(map(_sample, photos))), stamps)
         except (UserError, OSError):  # its build will name the cause
             return cls()
 
     def shared_photos(self, other: Fingerprint) -> float:
         """The share of all the photos of both that each has."""
+        if not other.photos:  # release 0.1.0 kept only stamps, of all files in the capture's folder
+            return len(set(self.stamps) & set(other.stamps)) / max(len(set(self.stamps)), 1)
         ours, theirs = set(self.photos), set(other.photos)
         return len(ours & theirs) / max(len(ours | theirs), 1)
 

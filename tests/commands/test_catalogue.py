@@ -187,6 +187,26 @@ def test_what_else_a_star_matches_is_no_scene(site, tmp_path):
         site(tmp_path / "cover.jpg")
 
 
+def test_a_site_that_a_star_matches_is_no_capture_even_before_its_first_scene(site, tmp_path, capsys):
+    capture, folder = write_photos(tmp_path / "hall", range(6)), tmp_path / "site"
+    folder.mkdir()
+    with mock.patch.object(entry.Entry, "build", lambda scene, _: "it was stopped"):
+        assert build_catalogue([capture, folder], folder, 1, None, "") == 1
+    assert "1 failed" in capsys.readouterr().out
+    assert site(capture, folder)[0] == "1 built, 0 up to date"
+    with pytest.raises(UserError, match="is one of the captures"):
+        build_catalogue([capture], capture, 1, None, "")
+
+
+def test_the_users_logs_and_hidden_folders_stay(site, tmp_path):
+    mine = [tmp_path / "site" / name for name in ("logs/deploy-1a2b3c4d.log", ".site-20250101-original/index.html")]
+    for path in mine:
+        path.parent.mkdir(parents=True)
+        path.write_text("mine")
+    site(write_photos(tmp_path / "hall", range(6)))
+    assert all(path.read_text() == "mine" for path in mine)
+
+
 @needs_chromium
 def test_the_index_sorts_as_people_do_and_shows_a_portrait_whole(site, tmp_path):
     names = ["attic", "École", "room 2", "Room 10", "Zoo"]

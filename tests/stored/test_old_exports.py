@@ -117,3 +117,21 @@ def test_a_catalogue_loses_its_paths_whatever_is_built(stored, monkeypatch):
     assert not any(path.encode() in content for content in contents(site).values()) and not (site / "logs").exists()
     assert record.parent.name in (site / "index.html").read_text()
     assert (log_folder(site) / "earlier" / "facing-0123abcd.log").read_text() == path
+
+
+def test_a_catalogue_keeps_its_scenes_and_the_users_files_and_knows_a_capture_that_has_moved(stored, monkeypatch):
+    site, capture = (stored / "catalogue").resolve(), stored / "facing"
+    (scene,) = site.glob("facing-*")
+    mine = [site / "logs" / "access-20250101.log", site / ".site-20250101-original" / "index.html"]
+    for path in (*mine, killed := site / f".{scene.name}-k1ll3d_0" / "config.yml"):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("text")
+    for path, (_, changed_ns) in json.loads((scene / "build.json").read_text())["inputs"].items():
+        os.utime(capture / path.partition("/facing/")[2], ns=(changed_ns, changed_ns))  # as a move leaves them
+    before, asked = contents(scene), []
+    monkeypatch.setattr(Entry, "build", lambda entry, _: asked.append(entry.folder))
+    for named in (stored / "cut_out", capture):
+        succeed("ns-mpi build", named, "--output-dir", site)
+    assert [folder == scene for folder in asked] == [False, True]
+    assert all(path.exists() for path in mine) and not killed.parent.exists()
+    assert all(contents(scene)[name] == content for name, content in before.items() if name != "build.json")
