@@ -14,8 +14,7 @@ from core_ns.deferred import Deferred, Target
 from core_ns.runs.ranges import within
 
 MOST_PLANES = 256
-MOST_LAYERS = 256
-"""Of coefficients: what WebGL2 promises an array texture."""
+"""What WebGL2 promises an array texture."""
 
 
 @dataclass
@@ -41,8 +40,8 @@ class MPIModelConfig(ModelConfig):
     """More makes the fitted alpha and colour smoother. It scales their total variation penalty."""
     basis: Literal["fourier", "sh", "none"] = "fourier"
     """The functions of the view direction: Fourier features, spherical harmonics, or none for a diffuse image."""
-    basis_functions: int = within(8, 1, MOST_LAYERS)
-    """How many functions of the view direction. More follow reflections better, and enlarge the export."""
+    basis_functions: int = within(8, 1, 256)
+    """How many functions of the view direction. More follow reflections better. A page keeps the strongest eight."""
     basis_groups: int = within(8, 1, MOST_PLANES)
     """Neighbouring planes share their view-dependent colour in so many groups."""
     basis_stride: int = within(4, 1, 64)

@@ -20,7 +20,6 @@ from core_ns.system.console import say
 from core_ns.system.memory import require_memory
 from core_ns.viewing.next_commands import POINT_CLOUD, SWAY, ExportCommand
 from core_ns.viewing.opening import OpeningView, view_of_photo
-from mpi_ns.config import MOST_LAYERS
 from mpi_ns.depth import lifting
 from mpi_ns.depth.files import depth_of_view
 from mpi_ns.depth.monocular import load_depth_network
@@ -47,11 +46,6 @@ class MPIPipeline(FastPipeline):
 
     def start(self) -> None:
         field, config, outputs = self.model.field, self.model.config, self.datamanager.train_dataparser_outputs
-        if config.basis != "none" and config.basis_groups * config.basis_functions > MOST_LAYERS:
-            raise UserError(
-                f"--pipeline.model.basis-groups times basis-functions must be {MOST_LAYERS} or less, "
-                "or browsers could not show the result."
-            )
         check_dataset(self.datamanager.train_dataset)
         field.start(place_planes(outputs, self.datamanager.train_dataset.cameras, config))
         say(field.placement.describe(outputs.image_filenames))

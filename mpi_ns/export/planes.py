@@ -20,7 +20,7 @@ from core_ns.runs.scene import Scene
 from core_ns.system.console import say
 from core_ns.system.destination import Destination
 from mpi_ns.export.atlas import TILE, Atlas
-from mpi_ns.export.files import DESCRIPTION, IMAGES, PAGE
+from mpi_ns.export.files import DESCRIPTION, IMAGE_PATTERNS, IMAGES, PAGE
 from mpi_ns.export.framing import Framing, choose_framing
 from mpi_ns.export.migrations import unchanged_export
 from mpi_ns.export.stacks import Stacks, choose_stacks
@@ -40,7 +40,7 @@ def export_planes(scene: Scene, folder: Path, quarter_turns: int | None = None) 
     if not isinstance(scene.model, MPIModel):
         raise UserError("This run has no planes. Train with mpi-fast.")
     names, reads = [DESCRIPTION, PAGE], scene.capture_files
-    with Destination(folder, "ns-mpi export", names, (), reads, unchanged_export).staged() as staging:
+    with Destination(folder, "ns-mpi export", names, IMAGE_PATTERNS, reads, unchanged_export).staged() as staging:
         write_planes(scene, staging, quarter_turns)
     say(f"Wrote {folder / PAGE} ({(folder / PAGE).stat().st_size / 1e6:.1f} MB), {DESCRIPTION} and {IMAGES}/")
 

@@ -23,7 +23,7 @@ from mpi_ns.ops.rules import TILE_WIDTH
 from mpi_ns.placement.views import FARTHEST_SHIFT, choose_views, not_forward_facing
 
 LONGEST_SIDE = 4096
-"""What phones allow a texture."""
+"""In texels. It bounds the frame that a page draws."""
 _PARALLAX_PER_PLANE = 2.0
 """In pixels, between the two cameras that are farthest apart."""
 _FEWEST_PLANES, _MOST_CHOSEN_PLANES = 16, 192
