@@ -29,8 +29,8 @@ _MOST_RINGS = 200
 _ONE_WAY = math.cos(math.radians(30))
 _SWAY_SHARE = 0.6
 """A sway covers this share of the cameras' spread."""
-_WIDEST_SWAY = 0.1, 0.04
-"""Its radii across and upward, as a share of the depth."""
+_WIDEST_SWAY = 0.1, 0.04, 0.1
+"""Its radii across, upward and backward, as a share of the depth."""
 
 
 @dataclass(frozen=True)
@@ -118,11 +118,12 @@ def swaying(rig: Rig, frames: int, depth: float) -> Motion:
     centre, back = rig.origins[near].mean(0), -_unit(rig.axes[near].mean(0))
     up = UP if abs(back @ UP) < math.sin(_STEEPEST) else middle[:, 1]
     right = _unit(np.cross(up, back))
-    axes = np.array([right, np.cross(back, right)])
+    axes = np.array([right, np.cross(back, right), back])
     spread = np.ptp(np.quantile((rig.origins[near] - centre) @ axes.T, [0.05, 0.95], axis=0), axis=0) / 2
     radii = np.minimum(_SWAY_SHARE * spread, depth * np.array(_WIDEST_SWAY))
+    radii[2] *= spread.argmax() == 2  # photos taken while walking forward leave no other room to move in
     phases = 2 * math.pi * np.arange(frames) / frames
-    offsets = depth * back + (radii * np.column_stack([np.sin(phases), np.cos(phases)])) @ axes
+    offsets = depth * back + (radii * np.column_stack([np.sin(phases), np.cos(phases), np.cos(phases)])) @ axes
     return Motion("sway", centre - depth * back, offsets, up, _upright_tangents(rig, near, up))
 
 

@@ -1,5 +1,6 @@
 """What a user can choose about a video. Both commands take it through the same flags."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -38,7 +39,7 @@ class VideoSettings:
         if self.background is None:
             return None
         try:
-            *levels, alpha = ImageColor.getcolor(self.background, "RGBA")  # type: ignore[misc]
+            *levels, alpha = ImageColor.getcolor(str(self.background), "RGBA")  # type: ignore[misc]
         except ValueError:
             levels, alpha = [], 0
         if alpha != 255 or max(levels) > 255:
@@ -54,6 +55,8 @@ class VideoSettings:
             raise UserError(f"--fps must be a whole number between 1 and {_MOST_FPS}, not {self.fps}.")
         if not 0.5 < self.seconds * self.fps <= MOST_FRAMES:
             raise UserError(f"--seconds times --fps must give between 1 and {MOST_FRAMES:,} frames.")
+        if self.size is not None and not (isinstance(self.size, Sequence) and len(self.size) == 2):
+            raise UserError(f"A video's size is a width and a height, such as (720, 720), and not {self.size!r}.")
         if self.size and not all(SIDES[0] <= side <= SIDES[1] and not side % 1 for side in self.size):
             raise UserError(f"Each side of --size must be a whole number between {SIDES[0]} and {SIDES[1]}.")
         if self.size and is_mp4 and any(side % 2 for side in self.size):

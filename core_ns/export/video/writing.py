@@ -61,17 +61,18 @@ def write_video(
 
 def draw_frame(stage: Stage, camera: Cameras, background: tuple[float, ...] | None) -> Frame:
     """RGB [H, W, 3]. An isolated object with no `background` comes as RGBA, whose colours are not premultiplied."""
+    camera = camera.to(stage.scene.device)
+    if not stage.is_isolated:  # the model's own background is part of the scene: nerfacto may hold its sky there
+        return _levels(_drawn(stage, camera)[..., :3])
     with background_color_override_context(torch.zeros(3, device=stage.scene.device)):
-        colours, opacity = _on_black(stage, camera.to(stage.scene.device)).split(3, -1)
-    if not stage.is_isolated:
-        return _levels(colours / opacity.clamp(min=_OPAQUE))
+        colours, opacity = _drawn(stage, camera).split(3, -1)
     colours, alpha = colours / opacity.clamp(min=1e-4), (opacity / _OPAQUE).clamp_(0, 1)
     if background is None:
         return _levels(torch.cat([colours, alpha], -1))
     return _levels(torch.lerp(colours.new_tensor(background), colours, alpha))
 
 
-def _on_black(stage: Stage, camera: Cameras) -> torch.Tensor:
+def _drawn(stage: Stage, camera: Cameras) -> torch.Tensor:
     """[H, W, 4]: colour and opacity."""
     model, names = stage.scene.model, ("rgb", "accumulation")
     if not stage.marches_rays:

@@ -57,6 +57,13 @@ def test_cameras_that_face_one_way_give_a_sway_among_them_whatever_a_stray_does(
     np.testing.assert_allclose(motion.target, CENTRE, atol=0.15)
 
 
+def test_a_walk_straight_ahead_gives_a_video_that_moves_along_it():
+    poses = np.array([look_at(np.array([x, 0.0, 0.0]), np.array([9.0, 0, 0]))[:3] for x in np.linspace(0, 2, 15)])
+    places = swaying(rig_of(poses), 120, depth=5.0).poses[:, :, 3]
+    assert np.ptp(places[:, 0]) > 0.5 and 0 < places[:, 0].min() < places[:, 0].max() < 2
+    np.testing.assert_allclose(places[:, 1:], 0, atol=1e-9)
+
+
 @pytest.mark.parametrize(("height", "width"), [(64, 90), (47, 33)])
 def test_flat_areas_are_interpolated_and_a_hair_is_not_lost(height, width):
     counts = []
