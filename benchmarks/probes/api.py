@@ -1,5 +1,6 @@
 """Times each call of the Python API on a run, in one process."""
 
+import functools
 import json
 import time
 from collections.abc import Callable
@@ -21,10 +22,14 @@ def main(run: Path, output: Path, is_field: bool = False, has_subject: bool = Fa
         "scene.video, 30 frames": lambda: scene.video(folder / "video.mp4", seconds=1),
     }
     if is_field:
+        fitted = functools.cache(scene.splats)
         calls |= {
             "scene.density, a million points": lambda: scene.density(points),
             "scene.mesh": scene.mesh,
-            "scene.splats": scene.splats,
+            "scene.save_mesh": lambda: scene.save_mesh(folder / "scene.glb"),
+            "scene.splats": fitted,
+            "splats.save": lambda: fitted().save(folder / "scene.spz"),
+            "splats.save_page": lambda: fitted().save_page(folder / "page"),
             "scene.pack": lambda: scene.pack(folder / "scene.ffscene"),
         }
     if has_subject:
