@@ -36,8 +36,9 @@ def load(path: PathLike, *, data: PathLike | None = None, device: Device | None 
     Raises:
         UserError: With the cause, if there is no such run or it is damaged.
     """
+    path = Path(path).expanduser()
     with quietly():
-        return Scene(open_scene(Path(path), None if data is None else Path(data), _checked(device)), Path(path))
+        return Scene(open_scene(path, None if data is None else Path(data).expanduser(), _checked(device)), path)
 
 
 def train(
@@ -69,12 +70,12 @@ def train(
         raise UserError(f"There is no method {method!r}. Choose from {', '.join(get_args(Method))}.")
     config: Any = copy.deepcopy(all_methods[method])
     apply_settings(config, {**(settings or {}), **({} if steps is None else {"max_num_iterations": steps})})
-    config.data = None if data is None else Path(data)
+    config.data = None if data is None else Path(data).expanduser()
     config.machine.device_type = _checked(device) or config.machine.device_type
     config.set_timestamp()
     with quietly(not verbose), torch.enable_grad(), ExitStack() as stack:
         # nerfstudio's trainer always writes a few small files.
-        config.output_dir = Path(output_dir or stack.enter_context(tempfile.TemporaryDirectory()))
+        config.output_dir = Path(output_dir or stack.enter_context(tempfile.TemporaryDirectory())).expanduser()
         torch.manual_seed(config.machine.seed)
         try:
             trainer = config.setup(

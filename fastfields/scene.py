@@ -220,7 +220,7 @@ class Scene:
 
         options = MeshOptions(dense, height, resolution, max_faces, texture_size, frame)
         with quietly(not verbose):
-            export_mesh(self._scene, Path(path), options)
+            export_mesh(self._scene, Path(path).expanduser(), options)
 
     def pack(self, path: str | os.PathLike[str], megabytes: float | None = None, verbose: bool = False) -> None:
         """Writes the scene as one small file that `load` opens and that is safe to send, as `ns-tensorf pack` does.
@@ -233,7 +233,7 @@ class Scene:
         from tensorf_ns.export.packing.packer import export_packed
 
         with quietly(not verbose):
-            export_packed(self._scene, Path(path), megabytes)
+            export_packed(self._scene, Path(path).expanduser(), megabytes)
 
     def splats(
         self, max_splats: int | None = None, steps: int | None = None, degree: int = 3, verbose: bool = False

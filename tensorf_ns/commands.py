@@ -29,7 +29,7 @@ def mesh(
     """Write a mesh: a light one with a texture as GLB or OBJ, or a dense one with vertex colours as PLY.
 
     Args:
-        load_config: The config.yml or the folder of a run of tensorf-vm, tensorf-cp or tensorf-camp.
+        load_config: The config.yml or the folder of a run of tensorf-vm, tensorf-cp or tensorf-camp, or a packed file.
         output: A file that ends in .glb, .obj or .ply.
         height: The mesh's real height in metres. It then stands on the origin.
         dense: Give a GLB or OBJ all the faces, and vertex colours in place of a texture.

@@ -36,6 +36,12 @@ def cropped(scene: Scene, crop: Crop) -> Scene:
     return _cut(scene, find_subject(scene)) if crop.subject and not (known and known.is_subject) else scene
 
 
+def is_object(scene: Scene) -> bool:
+    """Whether the scene is one thing alone: a cut-out, or a subject that was cut from its surroundings."""
+    field = scene.model.field
+    return not field.space.has_backdrop or (field.part is not None and field.part.is_subject)
+
+
 def follow_subject(scene: Scene) -> Callable[[], TensoRFModel]:
     """Finds the subject now. What comes back gives a model that draws only that, however far training has got."""
     whole, known = scene.model, scene.model.field.part

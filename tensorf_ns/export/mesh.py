@@ -15,6 +15,7 @@ from core_ns.export.texturing import Seen, as_bytes, bake_texture, surface_colou
 from core_ns.runs.scene import Scene
 from core_ns.system.console import say
 from core_ns.system.memory import require_memory
+from tensorf_ns.export.cropping import is_object
 from tensorf_ns.export.sky import Sky
 from tensorf_ns.export.solid import close, on_floor
 from tensorf_ns.export.surface import Fineness, Grid, density_grid, isosurface
@@ -38,12 +39,6 @@ _BARELY_SEEN, _UNSEEN_SCALE = 0.1, 0.15
 _BYTES_PER_TEXEL = 80
 _REACH = 2.0
 """How far the field's surface may be from the mesh's: in cubes, or in the field's voxels if those are larger."""
-
-
-def is_object(scene: Scene) -> bool:
-    """Whether the scene is one thing alone: a cut-out, or a subject that was cut from its surroundings."""
-    field = scene.model.field
-    return not field.space.has_backdrop or (field.part is not None and field.part.is_subject)
 
 
 @torch.no_grad()

@@ -21,8 +21,8 @@ from core_ns.runs.scene import Scene
 from core_ns.space.crop import WHOLE, Crop
 from core_ns.system.console import say
 from core_ns.system.destination import Destination
-from tensorf_ns.export.cropping import cropped
-from tensorf_ns.export.mesh import LIGHT_FACES, USUAL_TEXTURE_SIZE, dense_mesh, is_object, light_mesh
+from tensorf_ns.export.cropping import cropped, is_object
+from tensorf_ns.export.mesh import LIGHT_FACES, USUAL_TEXTURE_SIZE, dense_mesh, light_mesh
 
 Frame = Literal["input", "model", "standing"]
 

@@ -77,9 +77,12 @@ def test_three_js_draws_it_as_a_test_photo_shows_it(capture, model):
         assert glb.psnr(page, read_frames(capture)[1][0]) > 19  # a run this brief gives 21
 
 
-def test_a_glb_stands_by_default_in_the_captures_scale_and_an_obj_keeps_its_frame(capture, trained, tmp_path):
+def test_a_glb_stands_by_default_in_the_captures_scale_and_an_obj_keeps_its_frame(
+    capture, trained, tmp_path, monkeypatch
+):
     scene = fastfields.load(trained)
-    scene.save_mesh(tmp_path / "a.glb", **SMALL)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    scene.save_mesh("~/a.glb", **SMALL)
     scene.save_mesh(tmp_path / "my #1 scène.obj", **SMALL)
     standing, obj = loaded(tmp_path / "a.glb"), loaded(tmp_path / "my #1 scène.obj")
     assert len(obj.faces) <= 1000 and obj.visual.material.image.size == (128, 128)

@@ -20,7 +20,7 @@ from core_ns.space.crop import WHOLE, Crop
 from core_ns.system.console import say
 from core_ns.system.destination import Destination
 from core_ns.system.memory import require_memory
-from tensorf_ns.export.cropping import cropped
+from tensorf_ns.export.cropping import cropped, is_object
 from tensorf_ns.export.packing.images import (
     Channels,
     Line,
@@ -65,9 +65,7 @@ def export_packed(scene: Scene, output: Path, megabytes: float | None = None, cr
         raise UserError(f"The size must lie above 0 and at most at {MOST_BYTES / 1e6:.0f} MB, not at {megabytes}.")
     with Destination.of_file(output, "ns-tensorf pack", scene.capture_files).staged() as staging:
         scene = cropped(scene, crop)
-        field = scene.model.field
-        is_object = not field.space.has_backdrop or (field.part is not None and field.part.is_subject)
-        budget = int(1e6 * (megabytes or (OBJECT_MEGABYTES if is_object else SCENE_MEGABYTES)))
+        budget = int(1e6 * (megabytes or (OBJECT_MEGABYTES if is_object(scene) else SCENE_MEGABYTES)))
         with Progress(console=CONSOLE, transient=True) as progress:
             content, psnr = _Packer(scene, budget, progress).pack()
         (staging / output.name).write_bytes(content)
