@@ -31,6 +31,9 @@ def stage_of(scene: Scene) -> Stage:
         return Stage(scene, rig)
     space, part = scene.model.field.space, scene.model.field.part
     stage = Stage(scene, rig, is_isolated=part is not None or not space.has_backdrop, may_circle=space.kind != NDC)
+    if part is not None and space.has_backdrop and not part.is_subject:
+        is_inside = part.contains(scene.cameras.camera_to_worlds[:, :, 3].to(part.planes))
+        stage = replace(stage, surrounds_cameras=bool(is_inside.float().mean() > 0.5))
     subject = scene if part is not None and part.is_subject else None
     if not stage.is_isolated:
         with suppress(UserError):  # with no single subject, the cameras' focus serves

@@ -14,9 +14,11 @@ from benchmarks.probes.subject import silhouette_overlap
 from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import FLOOR
 from core_ns.errors import UserError
+from core_ns.export.video.framing import choose_cameras
 from core_ns.runs.opening import open_run, open_scene
 from core_ns.space.crop import Crop
 from tensorf_ns.export.cropping import cropped, follow_subject
+from tensorf_ns.export.video import stage_of
 from tests.commands.browser import generated_command, opened_viewer, press, scene_pixels, wait_until
 from tests.commands.in_process import assert_refused, succeed
 from tests.commands.plan import SMALL_MODEL
@@ -81,6 +83,13 @@ def test_the_api_crops_in_the_captures_frame(park_run):
     np.testing.assert_allclose(whole.cropped(box=[low, high]).density(points), expected, rtol=1e-5)
     with pytest.raises(UserError, match="two corners"):
         whole.cropped(box=[high, low])
+
+
+def test_a_box_round_the_cameras_is_filmed_from_where_they_stood(park_run):
+    whole = open_scene(park_run)
+    cameras = choose_cameras(stage_of(cropped(whole, Crop(obb_scale=(100, 100, 100)))), 4, (32, 32))[0]
+    filmed, photographed = (each.camera_to_worlds[:, :, 3].norm(dim=1).max() for each in (cameras, whole.cameras))
+    assert filmed < 1.5 * photographed
 
 
 def test_the_viewers_subject_follows_a_grid_that_grows(park_run):

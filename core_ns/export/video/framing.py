@@ -34,6 +34,8 @@ class Stage:
     """The cameras that the model has learnt from."""
     is_isolated: bool = False
     """Whether it shows an object in empty space, within the model's `scene_box`."""
+    surrounds_cameras: bool = False
+    """Whether what is isolated reaches round the cameras, as a wide crop of a room does. No photo shows its outside."""
     may_circle: bool = True
     up: Array = field(default_factory=UP.copy)
     subject: Scene | None = None
@@ -50,7 +52,7 @@ class Stage:
 def choose_cameras(stage: Stage, frames: int, size: tuple[int, int] | None) -> tuple[Cameras, str]:
     """The cameras [frames], and the name of their motion."""
     motion = _motion(stage, frames)
-    if stage.is_isolated:
+    if stage.is_isolated and not stage.surrounds_cameras:
         size = size or (_SIDE, _SIDE)
         points = _surface_points(stage.scene, _motion(stage, _PROBE_VIEWS))
         motion = _centred(motion, points)
