@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from core_ns.errors import UserError
 from core_ns.export.splats import bin_kernels, splat_kernels, tile_kernels
 from core_ns.export.splats.cloud import OPACITY
 from core_ns.export.splats.optimizer import Target
@@ -14,6 +15,8 @@ from core_ns.kernels.launch import count_parts
 from core_ns.kernels.simd import WIDTH
 
 _CPU = torch.device("cpu")
+_LONGEST_SIDE = 2**15
+"""Of a picture. `pack_box` has 15 bits for each edge, and the kernels index memory with them."""
 
 
 class CpuRasteriser:
@@ -37,13 +40,14 @@ class CpuRasteriser:
 
     def draw(self, camera: Pinhole) -> Tensor:
         """The premultiplied picture [H, W, 4]."""
-        picture = torch.empty(camera.height, camera.width, 4)
-        tile_kernels.draw_tiles(*self._project(camera)[0], picture)
+        tiles, picture = self._project(camera)[0], torch.empty(camera.height, camera.width, 4)
+        tile_kernels.draw_tiles(*tiles, picture)
         return picture
 
     def step(self, target: Target, background: Tensor, rates: Tensor) -> None:
         """Takes one `adam_step` down the gradient of `picture_loss`."""
         camera = target.camera
+        assert target.pixels.shape == (camera.height, camera.width, 5), "the kernel reads them by the camera's size"
         tiles, slots, first_slots, colours = self._project(camera)
         sums, is_filled = scratch(_CPU, len(slots) + 1, tile_kernels.SUMS), torch.zeros(len(slots), dtype=torch.uint8)
         lighting = torch.cat([torch.tensor(target.gains), background])
@@ -58,6 +62,8 @@ class CpuRasteriser:
 
     def _project(self, camera: Pinhole) -> tuple[tuple, Tensor, Tensor, Tensor]:
         """The arguments with which both kernels over tiles begin, the slots, each splat's first, and its colour."""
+        if (side := max(camera.width, camera.height)) > _LONGEST_SIDE:
+            raise UserError(f"A picture of splats has at most {_LONGEST_SIDE:,} pixels a side, not {side:,}.")
         count = len(self._table) * WIDTH
         records, colours = scratch(_CPU, count, tile_kernels.RECORD), scratch(_CPU, count, 3)
         boxes, depths, first_slots = (_integers(count + 1) for _ in range(3))

@@ -50,7 +50,7 @@ class GsplatRasteriser:
     def _rasterise(self, rows: Tensor, channels: Tensor, camera: Pinhole) -> Tensor:
         """[H, W, D + 1]: `channels` [N, D] blended by the geometry in `rows`, and then alpha."""
         splats = Splats.from_rows(rows[:, :COLOUR])
-        lens = torch.tensor([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]])
+        lens = rows.new_tensor([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]])
         blended, alpha, _ = gsplat.rasterization(
             splats.means,
             splats.rotations,
@@ -58,7 +58,7 @@ class GsplatRasteriser:
             splats.opacity_logits.sigmoid(),
             channels,
             camera.world_to_camera[None].to(self.device),
-            lens[None].to(self.device),
+            lens[None],
             camera.width,
             camera.height,
             near_plane=NEAR,

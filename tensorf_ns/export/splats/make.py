@@ -12,6 +12,7 @@ from core_ns.export.splats.files import ENCODERS, write_splats
 from core_ns.export.splats.fitting import fit_splats
 from core_ns.export.splats.harmonics import MAX_DEGREE
 from core_ns.kernels.launch import compile_kernels
+from core_ns.runs.packed.container import is_packed
 from core_ns.runs.scene import Scene
 from core_ns.space.crop import WHOLE, Crop
 from core_ns.system.console import say
@@ -122,6 +123,9 @@ def _extra_share(photos: int, is_object: bool) -> float:
 
 
 def _has_photos(scene: Scene) -> bool:
+    if is_packed(scene.data):
+        say("A packed file has no photos, so the field's own pictures stand in for them.")
+        return False
     try:
         scene.views("train").find_photos()
     except UserError:

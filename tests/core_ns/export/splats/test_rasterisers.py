@@ -1,11 +1,14 @@
 """Our CPU kernels against gsplat, forward and backward."""
 
+from dataclasses import replace
+
 import gsplat.rendering
 import nerfacc
 import pytest
 import torch
 from gsplat.cuda import _torch_impl
 
+from core_ns.errors import UserError
 from core_ns.export.splats import drawing
 from core_ns.export.splats.cloud import DIRECTIONAL, MEAN, OPACITY, SCALE
 from core_ns.export.splats.cpu import CpuRasteriser
@@ -23,6 +26,7 @@ def gsplat_in_pytorch(monkeypatch):
     """`gsplat.rasterization` on gsplat's own PyTorch functions. Only its list of pairs and nerfacc's scan need CUDA."""
 
     def project(means, _, quats, scales, *view, eps2d, near_plane, **__):
+        assert {each.dtype for each in (means, quats, scales, *view[:2])} == {torch.float32}  # all that CUDA takes
         covariances = _torch_impl._quat_scale_to_covar_preci(quats, scales, compute_preci=False)[0]
         return _torch_impl._fully_fused_projection(means, covariances, *view, eps2d=eps2d, near_plane=near_plane)
 
@@ -77,6 +81,10 @@ def test_pictures_gradients_and_steps_are_gsplats(gsplat_in_pytorch, seed, degre
         assert relative_errors(ours.contents()[0] - rows, theirs.contents()[0] - rows).max() < 2e-2
 
 
+def test_gsplat_is_chosen_where_it_runs(gsplat_in_pytorch):
+    assert drawing.has_gsplat.__wrapped__(torch.device("cpu"))
+
+
 def test_the_harmonics_are_gsplats():
     directions = torch.nn.functional.normalize(torch.randn(50, 3, generator=torch.Generator().manual_seed(0)), dim=1)
     torch.testing.assert_close(basis(directions, 16), _torch_impl._eval_sh_bases_fast(16, directions))
@@ -119,6 +127,11 @@ def test_wild_numbers_index_nothing(value):
     rasteriser = CpuRasteriser(wild, torch.zeros(11, STATE))
     rasteriser.step(random_target(camera, 0), BACKGROUND, RATES)
     assert rasteriser.draw(camera).shape == (camera.height, camera.width, 4)
+
+
+def test_a_picture_too_long_for_the_kernels_is_refused():
+    with pytest.raises(UserError, match="at most 32,768 pixels a side"):
+        CpuRasteriser(random_splats(10).as_rows()).draw(replace(random_pinhole(0), width=200_000))
 
 
 def test_no_splats_draw_nothing():
