@@ -1,5 +1,6 @@
 """ns-tensorf pack and view, and what opens a packed file."""
 
+import base64
 import io
 import json
 import os
@@ -185,6 +186,7 @@ def test_bad_requests_are_refused_and_lose_nothing(trained, packed, planes_run, 
     refused("must end in .ffscene", trained, "scene.zip")
     refused("must lie above 0", trained, "scene.ffscene", "--megabytes", "nan")
     refused("alone take 0.0", trained, "scene.ffscene", "--megabytes", 0.01)
+    assert_refused("would change", packed.parent, "ns-tensorf pack", "--load-config", packed, "--output", packed)
     refused("can be packed", planes_run, "scene.ffscene")
     with pytest.raises(fastfields.UserError, match="neither its photos nor their names"):
         fastfields.load(packed, data=capture)
@@ -224,7 +226,7 @@ FORGERIES = {
     "views.training": (49_000, "cameras have the wrong size"),
     "views.transform": ([0.0] * 12, "frame or its box"),
     "occupancy": (zlib.compress(bytes(10**7)), "wrong size"),
-    "head": ({"appearance_matrix.weight": {"shape": [16384, 16384], "values": b""}}, "head is too large"),
+    "head": ({"appearance_matrix.weight": {"shape": [16384, 2048], "values": b""}}, "head is too large"),
 }
 
 
@@ -237,6 +239,35 @@ def test_values_that_no_packed_file_has_are_refused(packed, tmp_path, name):
     parent[key] = value
     with pytest.raises(fastfields.UserError, match=cause):
         fastfields.load(forged(content, tmp_path / "scene.ffscene"))
+
+
+@pytest.mark.parametrize(("shape", "cause"), [([], "shape"), ([512] * 3, "too many voxels"), ([9, 1, 1], "wrong size")])
+def test_a_subjects_mask_must_have_its_shape(packed, tmp_path, shape, cause):
+    part = {"axes": np.eye(3).tolist(), "center": [0, 0, 0], "sides": [1, 1, 1], "planes": [[1, 0, 0, 1]]}
+    content = content_of(packed)
+    content["field"]["part"] = part | {"shape": shape, "mask": base64.b64encode(zlib.compress(bytes(1))).decode()}
+    with pytest.raises(fastfields.UserError, match=cause):
+        fastfields.load(forged(content, tmp_path / "scene.ffscene"))
+
+
+def test_a_plane_of_many_small_images_is_refused_before_any_is_decoded():
+    with pytest.raises(container.Damaged, match="too many tiles"):
+        images.decode_plane(images.Plane(b"", b"", [images.Tiles(1, b"", b"")] * 20), torch.empty(8, 8, 16))
+
+
+def test_cameras_that_would_be_refused_on_opening_are_refused_on_packing(trained, tmp_path):
+    scene = open_scene(trained)
+    scene.cameras.fx[1] = 1e9
+    with pytest.raises(fastfields.UserError, match="a camera is not valid"):
+        fastfields.Scene(scene, None).pack(tmp_path / "scene.ffscene")
+    assert not list(tmp_path.iterdir())
+
+
+def test_its_page_bears_its_own_name_and_not_its_folders(packed, tmp_path, capfd):
+    succeed("ns-tensorf export", "--load-config", packed, "--output-dir", tmp_path, "--max-splats", 200, "--steps", 2)
+    page = (tmp_path / "index.html").read_text()
+    assert "<title>my scène</title>" in page and packed.parent.name not in page
+    assert "--data" not in capfd.readouterr().out  # which a packed file does not take
 
 
 def test_changed_bytes_under_a_right_checksum_are_refused_or_drawn(tmp_path):

@@ -17,6 +17,7 @@ from PIL import Image
 from torch import Tensor
 
 from core_ns.dataparser import DEMO_DATA
+from core_ns.runs.packed.container import is_packed
 from core_ns.runs.scene import Scene
 from core_ns.system.media import scene_name
 
@@ -66,7 +67,9 @@ class Page:
 
 
 def title_of(scene: Scene) -> str:
-    """The name of the scene's capture."""
+    """The name of the scene's capture, or of its packed file. The folder round that may bear its owner's name."""
+    if is_packed(scene.data):
+        return scene.data.stem
     return "demo" if scene.data == DEMO_DATA else scene_name(scene.data)
 
 

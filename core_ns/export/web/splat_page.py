@@ -27,6 +27,8 @@ _OBJECT_ERROR, _SCENE_ERROR = 0.0024, 0.004
 _OBJECT_BYTES, _SCENE_BYTES = 5e6, 12e6
 _OTHER_BYTES = 0.35e6
 """Room for the still and the scripts."""
+_STILL_SIDES = 16, 2560
+"""The least and the most at which the still is drawn. The page keeps half of the most."""
 _COARSER, _MOST_TRIES = 1.2, 6
 
 
@@ -43,7 +45,7 @@ def splat_page(stage: Stage, splats: Splats, background: Tensor, is_bounded: boo
     orbit = choose_orbit(stage.rig, subject, splats.means[drawn].double().numpy(), is_object, stage.centre, stage.up)
     focal = torch.tensor([pinhole.fx for pinhole in pinholes]).median().item()
     # At the photos' own scale, where the page's blur is the rasteriser's.
-    camera = orbit.opening_camera(max(round(2 * focal * max(orbit.tangents)), 16))
+    camera = orbit.opening_camera(min(max(round(2 * focal * max(orbit.tangents)), _STILL_SIDES[0]), _STILL_SIDES[1]))
     description = {
         "coding": coded.description(),
         "orbit": asdict(orbit),
@@ -61,7 +63,7 @@ def splat_page(stage: Stage, splats: Splats, background: Tensor, is_bounded: boo
 
 
 def _some_pinholes(scene: Scene) -> list[Pinhole]:
-    table = to_table(scene.cameras)
+    table = to_table(scene.cameras.to("cpu"))
     cameras = (table[view[None]] for view in some_views(len(table), _SURVEYED_VIEWS))
     return [pinhole for camera in cameras for pinhole in Resampler(camera).pinholes(camera.poses[0])]
 

@@ -16,6 +16,7 @@ from PIL import Image
 from core_ns.cameras.rays import has_common_models, to_cameras, to_table
 from core_ns.cameras.table import EQUIRECTANGULAR, PERSPECTIVE, CameraTable
 from core_ns.capture.outputs import CaptureOutputs
+from core_ns.capture.views import MIN_VIEWS
 from core_ns.errors import UserError
 from core_ns.runs.packed.container import Damaged, Record, Vector, deflate, deflate_bits, inflate, inflate_bits
 from core_ns.runs.scene import Scene
@@ -26,11 +27,13 @@ _MASK_SIDE = 32
 _COLUMNS = 12, 2, 2, 6, 1, 2
 """The widths of a `CameraTable`'s fields."""
 _ROTATION_TOLERANCE = 0.05
+_FOCAL_RANGE = 1e-2, 1e4
+"""A focal length, in the sides of its picture. Exports size their own pictures by it."""
 _Far = Annotated[float, Meta(ge=-1e30, le=1e30)]
 
 
 class Views(Record, frozen=True):
-    training: Annotated[int, Meta(ge=1, le=_MOST_VIEWS)]
+    training: Annotated[int, Meta(ge=MIN_VIEWS, le=_MOST_VIEWS)]
     held_out: Annotated[int, Meta(ge=0, le=_MOST_VIEWS)]
     cameras: bytes
     masks: bytes | None
@@ -50,7 +53,7 @@ def pack_views(scene: Scene) -> Views:
         raise UserError(f"A packed file holds up to {_MOST_VIEWS:,} views, of up to {_MOST_PIXELS:,} pixels each.")
     masks = [_coarse(mask) for mask in map(scene.mask, range(len(scene.cameras))) if mask is not None]
     lower, upper = scene.model.scene_box.aabb.tolist()
-    return Views(
+    views = Views(
         training=len(scene.cameras),
         held_out=held_out,
         cameras=deflate(rows.T.numpy().astype("<f4")),
@@ -60,6 +63,11 @@ def pack_views(scene: Scene) -> Views:
         box=(tuple(lower), tuple(upper)),
         is_cut_out=bool(scene.views("train").is_cut_out),
     )
+    try:
+        PackedCapture(views, scene.data)  # or the receiver would be the first to find out
+    except Damaged as fault:
+        raise UserError(f"No packed file can hold this scene: {fault}.") from None
+    return views
 
 
 def _rows(cameras: Cameras) -> torch.Tensor:
@@ -131,8 +139,8 @@ def _checked_table(rows: torch.Tensor) -> CameraTable:
     if not (
         _are_rotations(poses[..., :3])
         and ((models >= PERSPECTIVE) & (models <= EQUIRECTANGULAR)).all()
-        and (focal_lengths > 1e-3).all()
         and _are_drawable(sizes)
+        and ((focal_lengths > _FOCAL_RANGE[0] * sizes) & (focal_lengths < _FOCAL_RANGE[1] * sizes)).all()
     ):
         raise Damaged("a camera is not valid")
     return CameraTable(poses, focal_lengths, principal_points, distortion, models, sizes)

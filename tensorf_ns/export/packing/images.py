@@ -36,6 +36,8 @@ _TIERS = (97, 1.9), (88, 4.9), (60, 14.0)
 since a step of few levels adds the error of rounding to 8 bits."""
 _COARSE_TIER = 88, 1.0
 """For a channel that fits in none. What it leaves is then coded like any other channel."""
+_MOST_PARTLY_FILLED = 2 * (len(_TIERS) + 1)
+"""Of a plane's images: the last of each tier, for the strong channels and for the weak ones."""
 _THOROUGH, _QUICK = 6, 8
 """AVIF speeds. The quick one gives nearly the same size, and a tenth more error."""
 _STRONG_SHARE = 0.3
@@ -67,9 +69,10 @@ def decode_plane(plane: Plane, values: Tensor) -> None:
     """Fills `values` [rows, columns, rank]."""
     rows, columns, rank = values.shape
     height, width = _padded(rows), _padded(columns)
-    if sum(tiles.count for tiles in plane.tiles) > 2 * rank or any(
-        tiles.count > _tiles_per_image(height, width) for tiles in plane.tiles
-    ):
+    counts, per_image = [tiles.count for tiles in plane.tiles], _tiles_per_image(height, width)
+    # Each image takes a pass over the whole plane, so many small ones would make opening slow.
+    most_images = 2 * rank // per_image + _MOST_PARTLY_FILLED
+    if sum(counts) > 2 * rank or max(counts, default=0) > per_image or len(counts) > most_images:
         raise Damaged("a plane has too many tiles")
     flat = values.view(-1, rank).zero_()
     for tiles in plane.tiles:

@@ -30,12 +30,17 @@ from tensorf_ns.field.occupancy import cell_counts, distance_grid
 from tensorf_ns.ops.grid import Decomposition, GridLayout
 
 MOST_VALUES, MOST_CELLS = 2**28, 2**26
-"""Of the factors, and of the occupancy grid or the head. A default run has a fifth and a tenth as many."""
+"""Of the factors, and of the occupancy grid. A default run has a fifth and a tenth as many."""
+_MOST_WEIGHTS = 2**24
+"""Of the head. The largest that `Settings` allows has 14 million."""
+_MOST_VOXELS = 2**24
+"""Of a subject's mask. One that is found has about 6 million at most."""
 _BYTES_PER_VALUE = 10  # the decoded factors, the model's own, and one plane's images
 _HEAD = "field.head."
 
 _Width = Annotated[int, Meta(ge=1, le=1024)]
 _Side = Annotated[int, Meta(ge=2, le=8192)]
+_MaskSide = Annotated[int, Meta(ge=1, le=8192)]
 _Length = Annotated[float, Meta(ge=1e-4, le=1e4)]
 _Distance = Annotated[float, Meta(ge=0, le=1e4)]
 _Cut = tuple[Number, Number, Number, Number]
@@ -73,7 +78,7 @@ class Part(Record, frozen=True, omit_defaults=True):
     sides: Vector
     planes: Annotated[list[_Cut], Meta(min_length=1, max_length=256)]
     ground: _Cut | None = None
-    shape: tuple[Annotated[int, Meta(ge=1, le=512)], ...] | None = None
+    shape: tuple[_MaskSide, _MaskSide, _MaskSide] | None = None
     mask: str | None = None
 
 
@@ -125,7 +130,7 @@ class Packed(Record, frozen=True):
         values = require_packable(density, appearance)
         require_memory(_BYTES_PER_VALUE * values, f"A field of {values:,} values", "Open it on a larger machine.")
         _check_field(self.field)
-        if sum(math.prod(weights.shape) for weights in self.head.values()) > MOST_CELLS:
+        if sum(math.prod(weights.shape) for weights in self.head.values()) > _MOST_WEIGHTS:
             raise Damaged("its head is too large")
         state: dict[str, Any] = {
             _HEAD + name: torch.from_numpy(inflate(weights.values, "<f2", weights.shape, "the head's weights"))
@@ -174,9 +179,11 @@ def _check_field(field: Field) -> None:
         raise Damaged("its space is flat or endless")
     if part is None:
         return
-    if min(part.sides) <= 0 or (part.mask is None) != (part.shape is None) or len(part.shape or part.sides) != 3:
+    if min(part.sides) <= 0 or (part.mask is None) != (part.shape is None):
         raise Damaged("its crop is not valid")
     if part.mask is not None and part.shape is not None:
+        if math.prod(part.shape) > _MOST_VOXELS:
+            raise Damaged("its subject has too many voxels")
         try:
             inflate(base64.b64decode(part.mask), "u1", [-(-math.prod(part.shape) // 8)], "the subject's voxels")
         except ValueError:
