@@ -129,6 +129,7 @@ class MPIPipeline(FastPipeline):
             error = self._coefficient_fit.step()
             if step == self._steps - 1:
                 say(f"Fitted the view basis in {time.monotonic() - self._coefficient_start:.1f} s")
+                self._coefficient_fit, self._photos = None, []  # saving needs their memory
         else:
             error = self._diffuse_error
         return {}, {"rgb_loss": error.clone().requires_grad_()}, {"psnr": -10 * error.log10()}
