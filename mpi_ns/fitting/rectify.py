@@ -63,6 +63,7 @@ def rectify(
             is_masked = max_pool2d(is_masked, shape, 1, (shape[0] // 2, shape[1] // 2))
         image[3:] = 255 * (1 - is_masked)
     pixels = resample(image, sources, resampling)
+    pixels[3] = 255 * (pixels[3] > COUNTS)  # filters leave 254.99, which would stop counting once it is cut to a byte
     for along, side in zip(sources, size, strict=True):
         pixels[3] *= (along >= -0.5) & (along <= side - 0.5)
     if photo.pixels.dtype == torch.uint8:

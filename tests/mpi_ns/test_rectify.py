@@ -16,3 +16,4 @@ def test_rounding_in_an_averaged_photo_masks_no_pixel():
     )
     _, pixels = rectify(Photo(camera, torch.full((16, 24, 4), 254.9999)), field.planes, "lanczos")
     assert 24 * 16 <= pixels[3].count_nonzero() <= 25 * 17
+    assert pixels[3].unique().tolist() == [0, 255], "the basis fit keeps this as bytes"
