@@ -126,6 +126,8 @@ def _loaded_as_splats(stock: Callable[..., Any], config: Any, pipeline: Any) -> 
     from core_ns.export.splats.splatfacto import FittedSplatfacto
 
     loaded, flags = stock(config, pipeline), _flags_of[pipeline]
+    if type(flags).__name__ != "ExportGaussianSplat":  # a later export in the same process
+        return loaded
     crop = Crop(obb_center=flags.obb_center, obb_rotation=flags.obb_rotation, obb_scale=flags.obb_scale)
     pipeline._model = FittedSplatfacto(pipeline.splats(crop))
     flags.obb_scale = None  # the splats draw the crop already, and those just outside it help to
