@@ -64,8 +64,9 @@ def _refined(plane: Array, points: Array, tolerance: float) -> Array:
 
 
 def _is_surface(levels: Array, tolerance: float) -> bool:
-    """A plane that only slices an object has as many points just above it as on it."""
-    return bool((np.abs(levels) < tolerance).sum() > _LEAST_PEAK * (np.abs(levels - 2 * tolerance) < tolerance).sum())
+    """A plane that only slices an object has as many points above it as on it. A low base fills only one level."""
+    on, above, higher = ((np.abs(levels - steps * tolerance) < tolerance).sum() for steps in (0, 2, 4))
+    return bool(on > _LEAST_PEAK * min(above, higher))
 
 
 def _surrounds(points: Array, centre: Array) -> bool:

@@ -20,7 +20,7 @@ from tests.core_ns.export.splats.examples import random_splats
 
 pytestmark = needs_chromium
 
-BRIEF = "--max-splats", 2000, "--steps", 40
+BRIEF = "--max-splats", 2000, "--steps", 150
 
 
 @pytest.fixture(scope="module")
