@@ -90,9 +90,9 @@ def write_clip(
         matrix = "BT2020" if stream.codec_context.colorspace == 9 else "ITU709"
         for picture, time in zip(pictures, seconds, strict=True):
             if not stream.codec_context.is_open:
-                stream.cctx.height, stream.cctx.width = picture.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
             frame = av.VideoFrame.from_ndarray(picture, "rgb24" if picture.dtype == np.uint8 else "rgb48le")
-            frame = frame.reformat(format=stream.cctx.pix_fmt, dst_colorspace=matrix, dst_color_range="MPEG")
+            frame = frame.reformat(format=stream.codec_context.pix_fmt, dst_colorspace=matrix, dst_color_range="MPEG")
             frame.pts, frame.time_base = round(time / _TIME_BASE), _TIME_BASE
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

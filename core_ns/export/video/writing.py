@@ -99,9 +99,9 @@ def write_mp4(frames: Iterable[Frame], path: Path, width: int, height: int, fps:
     # The absolute path keeps FFmpeg from reading a name with a colon as a protocol.
     with av.open(str(path.absolute()), "w", format="mp4", options={"movflags": "+faststart"}) as file:
         stream = file.add_stream("libx264", rate=fps, options={"crf": "18", "preset": "veryfast"})
-        stream.cctx.width, stream.cctx.height, stream.cctx.pix_fmt = width, height, "yuv420p"
-        # Without these tags, players guess the colours from the picture's size.
         codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
+        # Without these tags, players guess the colours from the picture's size.
         codec.colorspace = codec.color_primaries = Colorspace.ITU709
         codec.color_trc, codec.color_range = _SRGB_TRANSFER, ColorRange.MPEG
         for pixels in frames:
