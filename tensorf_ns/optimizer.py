@@ -53,11 +53,13 @@ class TableAdam(torch.optim.Optimizer):
                 grid.factors.defer = grid.deferred.append
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for values in self.param_groups[0]["params"]:
-            if values.grad is None:
+        for factors in (grid.factors for grid in self._grids):
+            if (values := factors.values).grad is None:
                 values.grad = aligned_zeros(values.shape, values.device)
                 mean = aligned_zeros(values.shape, values.device) if self._momentum else values.new_zeros(0)
-                self.state[values] = {"steps": 0, "mean": mean, "square": values.new_zeros(len(values))}
+                # The channels of CP grow at very different rates, and with one moment a texel it loses 4 dB.
+                square = values.new_zeros(len(values) if factors.layout.decomposition == "vm" else values.shape)
+                self.state[values] = {"steps": 0, "mean": mean, "square": square}
 
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for grid in self._grids:

@@ -64,7 +64,9 @@ def add_missing_entries(checkpoint: dict[str, Any], run: Path) -> None:
 
 
 def merge_second_moments(checkpoint: dict[str, Any]) -> None:
-    """Gives each texel one. Format 1, and format 2 at first, kept one for each of its values."""
+    """Gives each texel of VM one. Format 1, and format 2 at first, kept one for each of its values."""
+    if checkpoint["settings"].get(f"{_MODEL}decomposition") != "vm":
+        return
     for state in checkpoint.get("optimizers", {}).get("factors", {}).get("state", {}).values():
         if state["square"].ndim == 2:
             state["square"] = state["square"].mean(1)

@@ -7,6 +7,8 @@ import torch
 
 from core_ns.demo.generate import write_demo_capture
 from core_ns.trainer import FastTrainer
+from tensorf_ns.field.factors import Factors
+from tensorf_ns.optimizer import PenalisedFactors, TableAdam
 from tests.runs import at_step, last_checkpoint, load, model_tensors, run_folder, train
 
 TABLES = "field.density.table", "field.appearance.table"
@@ -38,3 +40,12 @@ def test_a_checkpoint_with_a_second_moment_for_each_value_resumes(plan, tmp_path
     torch.save(state, last_checkpoint(stopped))
     resumed = train("tensorf-vm", tmp_path / "resumed", "--load-dir", stopped)
     torch.testing.assert_close(model_tensors(resumed), model_tensors(expected), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("decomposition", "dims"), [("vm", 1), ("cp", 2)])
+def test_cp_keeps_a_second_moment_for_each_value(decomposition, dims):
+    factors = Factors(decomposition, 3)
+    optimizer = TableAdam([factors.values], 0.1, 1e-15, 0.99)
+    optimizer.attach([PenalisedFactors(factors, 0, 0)], 0, keeps_gradient=True)
+    optimizer.zero_grad()
+    assert optimizer.state[factors.values]["square"].shape == factors.values.shape[:dims]
