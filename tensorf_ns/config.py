@@ -32,7 +32,7 @@ class Recipe:
 
 CUT_OUT = Recipe(440, 0.7, 0.002, 0.002, 0.002, False, 0.0)
 """For images with transparency, whose outlines already say where the object is not."""
-PHOTOS = Recipe(510, 1.0, 0.07, 0.03, 0.002, True, 0.0)
+PHOTOS = Recipe(510, 1.0, 0.07, 0.03, 0.002, True, 0.7)
 
 _VIEWS_FOR_OCTAVE = (16, 40, 64, 96)
 _VIEWS_FOR_DEFERRED_SHADING = 64

@@ -15,7 +15,7 @@ from benchmarks.process import CannotMeasure, run_measured, tool
 if TYPE_CHECKING:
     from benchmarks.measure import Bench
 
-_WARM_UP_STEPS = 70
+_WARM_UP_STEPS = 1
 _FRAMES = Path(__file__).parents[1] / "probes" / "frames.py"
 
 
@@ -103,7 +103,8 @@ class HighViews:
     def measure(self, bench: Bench, folder: Path) -> Figures:
         capture = write_without_high_views(folder / "capture", bench.scene(self.scene))
         theirs = _trained(folder / "released", "tensorf-vm", capture, self.steps, _released(bench))
-        return _trained(folder, "tensorf-vm", capture, self.steps) | {"psnr_target": theirs["psnr"] + 1}
+        note = f"0.1.0 took {theirs['seconds']:.0f} s, and {theirs['cpu_seconds']:.0f} CPU s"
+        return _trained(folder, "tensorf-vm", capture, self.steps) | {"psnr_target": theirs["psnr"] + 1, "note": note}
 
 
 COLUMNS = {
@@ -130,6 +131,7 @@ CASES = {
     **{f"{scene}-gain": AgainstReleased(f"{scene}-long", f"{scene}-released", 2, 1) for scene in ("garden", "train")},
     **{f"{scene}-frames": Frames(scene) for scene in ("lego", "garden")},
     **{f"{scene}-high": HighViews(scene) for scene in ("lego", "garden")},
+    "lego-high-800": HighViews("lego", 800),
     "lego-threads": Threads("lego"),
     "lego-camp-threads": Threads("lego", "tensorf-camp", 8),
 }
