@@ -96,7 +96,8 @@ def test_the_documented_flags_give_the_papers_shapes(capture, tmp_path, name, co
 
 def test_fog_gets_fewer_rays_so_that_the_samples_stay_bounded(capture, tmp_path):
     def count_samples(trainer):
-        counts.append(trainer.pipeline.model(trainer.pipeline.datamanager.next_train(0)[0])["num_samples"])
+        outputs = trainer.pipeline.model(trainer.pipeline.datamanager.next_train(0)[0])
+        counts.append(len(outputs["prediction"].weights))
 
     counts, too_many = [], ("--pipeline.datamanager.train-num-rays-per-batch", 20_000)
     with at_step(0, count_samples), at_step(2, count_samples):
