@@ -27,7 +27,7 @@ def main(
 
     Args:
         data: The folder that holds the scenes, each under its name.
-        only: The cases to run, in this order. By default all, which takes about eight hours on two cores.
+        only: The cases to run, in this order. By default all, which takes most of a day on two cores.
         output_dir: Where results.json, the runs and their logs go.
         stock_step_seconds: Scale the budgets by this step time of the built-in tensorf, instead of measuring it.
         lpips: Score the MPIs by LPIPS too, which needs a download.
