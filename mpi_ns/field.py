@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+import cv2
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d
@@ -16,7 +17,7 @@ from mpi_ns.fitting.photos import Photo
 from mpi_ns.fitting.rectify import render_frame
 from mpi_ns.ops import tiles
 from mpi_ns.ops.gradients import by_tiles
-from mpi_ns.ops.planes import Planes, groups_of
+from mpi_ns.ops.planes import Planes, groups_of, in_whole_tiles
 from mpi_ns.ops.rays import render_rays
 from mpi_ns.ops.rules import TILE_HEIGHT, TILE_WIDTH
 from mpi_ns.ops.view_dependence import ViewDependence, by_function
@@ -24,6 +25,8 @@ from mpi_ns.placement.planes import Placement
 
 _NOWHERE = Placement(torch.eye(3, 4).tolist(), 1.0, (0.0, 0.0), TILE_WIDTH, TILE_HEIGHT, 2, 1.0, [], None, (1, 1), 0.0)
 _GREY = 0.5
+_REDUCTION, _LEAST_TEXELS_PER_PIXEL = 1.45, 1.2
+"""A frame is drawn from a copy of the planes with sides so much shorter, if that leaves it so many texels a pixel."""
 
 
 class MPIField(nn.Module):
@@ -64,6 +67,15 @@ class MPIField(nn.Module):
 
     def _adopt(self, alpha: Tensor, colours: Tensor) -> None:
         self.planes = Planes(self.to_planes, alpha, colours, tiles.live_tiles(alpha))
+        self._reduced: Planes | None = None
+        self._is_frozen = True
+
+    def thaw(self) -> None:
+        """Comes before the planes are changed in place. Until `freeze`, no copy of them is kept."""
+        self._reduced, self._is_frozen = None, False
+
+    def freeze(self) -> None:
+        self._adopt(self.planes.alpha, self.planes.colours)
 
     def set_view_dependence(self, coefficients: Tensor, basis: Tensor, cone: Tensor) -> None:
         """Adopts coefficients [groups, h, w, functions, 3] and a tabulated basis [S, S, functions]."""
@@ -81,24 +93,26 @@ class MPIField(nn.Module):
         """A view [groups, h, w, functions, 3] without the padding."""
         return by_function(self.view_dependence.coefficients)[..., : self.basis.shape[2], :3]
 
-    def render_camera(self, position: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def render_camera(self, position: Tensor, directions: Tensor, focal: float) -> tuple[Tensor, Tensor, Tensor]:
         """Colour, opacity and fractional plane along one camera's `directions` [H, W, 3], by the fastest way."""
-        picture = render_frame(self.planes, self.view_dependence, position, directions, self.placement.resampling)
+        planes = self._planes_for(focal)
+        picture = render_frame(planes, self.view_dependence, position, directions, self.placement.resampling)
         if picture is None:
-            return render_rays(
-                self.planes,
-                self.view_dependence,
-                position.expand_as(directions).flatten(0, 1),
-                directions.flatten(0, 1),
-            )
+            origins = position.expand_as(directions)
+            return render_rays(planes, self.view_dependence, origins.flatten(0, 1), directions.flatten(0, 1))
         return picture[:3].flatten(1).T, torch.ones_like(picture[3]).flatten(), picture[3].flatten()
+
+    def _planes_for(self, focal: float) -> Planes:
+        texels_per_pixel = self.placement.focal / focal * self.planes.alpha.shape[2] / self.placement.width
+        if not self._is_frozen or texels_per_pixel < _REDUCTION * _LEAST_TEXELS_PER_PIXEL:
+            return self.planes
+        self._reduced = self._reduced or _reduced(self.planes)
+        return self._reduced
 
     def render_photo(self, photo: Photo) -> Tensor:
         """The colours [H, W, 3] that the photo's camera sees."""
-        origins, directions = photo.rays()
-        return self.render_camera(origins[0], directions.view(*photo.pixels.shape[:2], 3))[0].unflatten(
-            0, photo.pixels.shape[:2]
-        )
+        (origins, directions), size = photo.rays(), photo.pixels.shape[:2]
+        return self.render_camera(origins[0], directions.view(*size, 3), photo.focal)[0].unflatten(0, size)
 
     def typical_disparity(self) -> float:
         """The typical normalised disparity that the reference camera sees: 1 on the first plane, and 0 at infinity."""
@@ -153,6 +167,21 @@ def live_colours(live: Tensor, groups: int) -> Tensor:
 
 def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
     return interpolate(image[None], size, mode="bilinear")[0]
+
+
+def _reduced(planes: Planes) -> Planes:
+    """By a bicubic filter, whose sharpness makes up for the blur of the bilinear samples."""
+    size = in_whole_tiles(*(side / _REDUCTION for side in planes.alpha.shape[1:]))
+
+    def reduce(layers: Tensor) -> Tensor:
+        result = aligned_zeros(torch.Size([*layers.shape[:-2], *size]), layers.device)
+        for source, target in zip(layers.flatten(0, -3), result.flatten(0, -3), strict=True):
+            picture = cv2.resize(source.numpy(force=True), size[::-1], interpolation=cv2.INTER_CUBIC)
+            target.copy_(torch.from_numpy(picture)).clamp_(0, 1)
+        return result
+
+    alpha = reduce(planes.alpha)
+    return Planes(planes.to_planes, alpha, reduce(planes.colours), tiles.live_tiles(alpha))
 
 
 def _unpacked(packed: Tensor, live: Tensor, elsewhere: float) -> Tensor:

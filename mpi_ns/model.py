@@ -72,9 +72,8 @@ class MPIModel(Model):
         rays = frame_rays(camera.to(self.device), obb_box)
         if obb_box is None and int(camera.camera_type) <= FISHEYE:
             position, directions = rays.origins[0, 0], rays.directions
-            outputs = self._as_outputs(
-                position, directions.flatten(0, 1), *self.field.render_camera(position, directions)
-            )
+            seen = self.field.render_camera(position, directions, float(camera.fx.maximum(camera.fy)))
+            outputs = self._as_outputs(position, directions.flatten(0, 1), *seen)
         else:
             outputs = self._render(*_flat(rays))
         return {name: values.view(*rays.shape, -1) for name, values in outputs.items()}

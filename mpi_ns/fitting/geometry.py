@@ -116,7 +116,7 @@ class GeometryFit:
                 self._refresh_tiles()
         if done + 1 == length:
             self._moments, self._rectified = [], []
-            self._field.planes.live = tiles.live_tiles(self._field.planes.alpha)
+            self._field.freeze()
         return error
 
     def _enter(self, level: Level, is_first: bool) -> None:
@@ -130,6 +130,7 @@ class GeometryFit:
             field.fill_evenly(shape, groups)
         elif shape != field.planes.alpha.shape:
             field.resize(shape, groups)
+        field.thaw()
         self._level, self._updates = level, 0
         phases = np.random.default_rng(level.reduction).random((len(self._photos), 2)).tolist()
         self._rectified = [

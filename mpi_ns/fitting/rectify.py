@@ -10,7 +10,7 @@ from torch.nn.functional import interpolate, max_pool2d, pad
 from mpi_ns.fitting.photos import Photo
 from mpi_ns.ops.planes import Planes, lines
 from mpi_ns.ops.resample import REACH, Resampling, resample
-from mpi_ns.ops.span_kernels import COUNTS
+from mpi_ns.ops.span_compare import COUNTS
 from mpi_ns.ops.spans import Window, render_window, safe_limits
 from mpi_ns.ops.view_dependence import Origin, ViewDependence, residual_colours
 

@@ -14,10 +14,11 @@ from torch import Tensor
 
 from core_ns.kernels.buffers import scratch
 from core_ns.kernels.launch import backend_for, has_kernels
-from mpi_ns.ops import span_kernels as kernels
 from mpi_ns.ops.gradients import Gradient
 from mpi_ns.ops.planes import RAYS_PER_CHUNK, Planes, blended, median_planes, weigh
-from mpi_ns.ops.span_kernels import COUNTS, RECORD, SPAN
+from mpi_ns.ops.span_compare import COUNTS, compare
+from mpi_ns.ops.span_render import render
+from mpi_ns.ops.span_sampling import RECORD, SPAN
 from mpi_ns.ops.view_dependence import Origin
 
 _BLOCK_ROWS = {"cpu": 8, "cuda": 2}
@@ -68,7 +69,7 @@ def render_window(planes: Planes, residuals: Tensor, window: Window) -> Tensor:
     if has_kernels(picture):
         tensors = planes.alpha, planes.live, planes.colours, residuals, len(residuals), *residuals.shape[2:]
         for arguments in _launches(planes, window, records=2, clear_rows=0):
-            kernels.render(*arguments, *tensors, picture)
+            render(*arguments, *tensors, picture)
     else:
         for pixels, places, weights in _samples(planes, window, torch.ones_like(picture[0], dtype=torch.bool)):
             colours = blended(planes.colours, places, weights) + blended(residuals, places, weights)
@@ -101,7 +102,7 @@ def add_photo_gradient(
     )
     squares = scratch(device, -(-window.rows // _BLOCK_ROWS[backend_for(device)]), window.stride)
     for arguments in _launches(planes, window, len(planes.alpha) + 1, _clear_rows(planes, window)):
-        kernels.compare(*arguments, *tensors, distortion_weight, *gradients, squares)
+        compare(*arguments, *tensors, distortion_weight, *gradients, squares)
     return squares.sum()
 
 
