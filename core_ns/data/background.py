@@ -147,7 +147,8 @@ def _find_meaning(outputs: DataparserOutputs, probes: "_Probes", is_cut_out: boo
             return replace(source, has_alpha=True, is_cut_out=True, box=box)
         if meaning == "unknown" and not source.masks_keep_subject:
             plain = replace(source, has_alpha=False, hides_blanks=True)
-        passed_over = passed_over or source.outline_name
+        if np.mean([empty.mean() for empty in silhouettes.empty]) > _THIN_FRAME:
+            passed_over = passed_over or source.outline_name
     if is_cut_out:
         raise UserError(
             f"The photos in {outputs.image_filenames[0].parent} have no transparency, masks or flat backdrop to cut "
@@ -342,8 +343,11 @@ def _is_blank_frame(usual: NDArray[np.float32], silhouettes: Silhouettes) -> boo
         return False
     if not _are_perspective(silhouettes):
         return bool(np.abs(np.argwhere(always).mean(axis=0) / 63 - 0.5).max() < 0.15)
+    flipped, sides = always[::-1, ::-1], (always[0], always[-1], always[:, 0], always[:, -1])
+    if 2 * (always & flipped).sum() < always.sum() and not any(side.all() for side in sides):
+        return False  # a patch to one side, such as a window that is too bright
     # A vase on a turntable has one outline too, but does not fill the frame, or is not the same upside down.
-    is_even = (always != always[::-1, ::-1]).mean() < _MOST_UNEVEN
+    is_even = (always != flipped).mean() < _MOST_UNEVEN
     spans_frame = any((~always[[0, -1]]).any(axis=1).all() for always in (always, always.T))
     return bool(is_even and (spans_frame or always.mean() < 0.4))
 

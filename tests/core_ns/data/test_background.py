@@ -255,6 +255,14 @@ def test_a_blank_sky_is_part_of_the_scene(tmp_path, captured, form):
     assert not dataset.is_cut_out and not dataset.has_masks
 
 
+def test_a_window_that_is_too_bright_is_part_of_the_scene_and_gets_no_word(tmp_path, captured, capsys):
+    photos = on(captured(tmp_path, "scenery")[0], np.random.default_rng(0).integers(60, 120, (*SIZE[::-1], 3)))
+    photos[:, :3, :24] = 255
+    save(tmp_path, photos)
+    assert not CaptureDataset(parse(tmp_path)).has_masks
+    assert "surroundings" not in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("blank", ["black bars", "transparent corners", "erased passers-by"])
 def test_blanks_in_photos_of_a_scene_are_not_learnt(tmp_path, captured, blank):
     photos, _ = captured(tmp_path, "scenery")
