@@ -71,10 +71,13 @@ def _pixel_areas(cameras: CameraTable) -> Tensor:
     return 1 / cameras.focal_lengths.detach().prod(1, keepdim=True)
 
 
+def _bundle(rays: tuple[Tensor, Tensor], areas: Tensor, pixels: Tensor) -> RayBundle:
+    return RayBundle(*rays, areas.index_select(0, pixels[:, 0]), camera_indices=pixels[:, :1], metadata={})
+
+
 def ray_bundle(cameras: CameraTable, pixels: Tensor) -> RayBundle:
     """The rays [R] of `cast_rays`, as a model takes them."""
-    areas = _pixel_areas(cameras).index_select(0, pixels[:, 0])
-    return RayBundle(*cast_rays(cameras, pixels), areas, camera_indices=pixels[:, :1], metadata={})
+    return _bundle(cast_rays(cameras, pixels), _pixel_areas(cameras), pixels)
 
 
 class PixelRays:
@@ -84,14 +87,13 @@ class PixelRays:
         self.cameras = cameras.flatten() if cameras.shape else cameras.reshape((1,))
         self.table = to_table(cameras)
         self.is_fused = has_common_models(cameras) and has_kernels(self.table.poses)
-        self._packed = (ray_kernels.pack(self.table), _pixel_areas(self.table)) if self.is_fused else None
+        if self.is_fused:
+            self._rows, self._areas = ray_kernels.pack(self.table), _pixel_areas(self.table)
 
     def __call__(self, pixels: Tensor) -> RayBundle:
         """The rays [R] through the centres of `pixels` [R, 3]: camera, row, column."""
-        if self._packed is not None:
-            rows, areas = self._packed
-            rays = cast_packed_rays(rows, pixels)
-            return RayBundle(*rays, areas.index_select(0, pixels[:, 0]), camera_indices=pixels[:, :1], metadata={})
+        if self.is_fused:
+            return _bundle(cast_packed_rays(self._rows, pixels), self._areas, pixels)
         return self.cameras.generate_rays(pixels[:, :1], pixels[:, 1:] + 0.5)
 
 

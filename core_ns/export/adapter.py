@@ -47,7 +47,7 @@ def adapt_command(pipeline: Any) -> None:
     if kind == "ExportGaussianSplat":
         if not hasattr(pipeline, "splats"):
             raise UserError("ns-export gaussian-splat takes only runs of TensoRF or splatfacto. Try pointcloud.")
-        _wrap(sys.modules["nerfstudio.utils.eval_utils"], "eval_load_checkpoint", _loaded_as_splats)
+        _wrap(sys.modules["nerfstudio.utils.eval_utils"], "eval_load_checkpoint", _loaded_as_splats, kind)
     if kind == "ExportMarchingCubesMesh":
         require_cuda()
     datamanager.draws_colours = False
@@ -68,14 +68,16 @@ def require_cuda() -> None:
         raise UserError("ns-export marching-cubes needs CUDA. ns-tensorf mesh does its job on any device, and faster.")
 
 
-def _wrap(module: Any, name: str, ours: Callable[..., Any]) -> None:
+def _wrap(module: Any, name: str, ours: Callable[..., Any], kind: str = "Export") -> None:
+    """`ours` stands in for pipelines of ours whose command's name starts with `kind`."""
     stock = getattr(module, name)
     if hasattr(stock, "__wrapped__"):
         return
 
     @functools.wraps(stock)
     def choose(*args: Any, **kwargs: Any) -> Any:
-        is_ours = any(value is pipeline for value in (*args, *kwargs.values()) for pipeline in _flags_of)
+        pipelines = [pipeline for pipeline, flags in _flags_of.items() if type(flags).__name__.startswith(kind)]
+        is_ours = any(value is pipeline for value in (*args, *kwargs.values()) for pipeline in pipelines)
         return ours(stock, *args, **kwargs) if is_ours else stock(*args, **kwargs)
 
     setattr(module, name, choose)
@@ -126,8 +128,6 @@ def _loaded_as_splats(stock: Callable[..., Any], config: Any, pipeline: Any) -> 
     from core_ns.export.splats.splatfacto import FittedSplatfacto
 
     loaded, flags = stock(config, pipeline), _flags_of[pipeline]
-    if type(flags).__name__ != "ExportGaussianSplat":  # a later export in the same process
-        return loaded
     crop = Crop(obb_center=flags.obb_center, obb_rotation=flags.obb_rotation, obb_scale=flags.obb_scale)
     pipeline._model = FittedSplatfacto(pipeline.splats(crop))
     flags.obb_scale = None  # the splats draw the crop already, and those just outside it help to
