@@ -66,6 +66,7 @@ GENERATED = {
 }
 
 _SHORT = 2200
+_POSED = "fox", "garden", "train", "fern", "horns"
 _CAMERA_TARGETS = {"rotation_degrees": 0.2, "position": 0.09, "focal_pixels": 27, "psnr_refined": 32}
 _CAMP = "--pipeline.model.camera-optimizer"
 
@@ -73,12 +74,13 @@ _CAMP = "--pipeline.model.camera-optimizer"
 def _noisy(scene: str) -> dict[str, Case]:
     """CamP on a perturbed Blender scene, beside nerfstudio's refiner and beside itself without the preconditioner."""
     short = Refinement(scene, 4, BLENDER_NOISE, steps=_SHORT, is_scored=False)
+    far_out = Refinement(scene, 15, BARF_NOISE, targets={"rotation_degrees": 0.1}, is_scored=False)
     plain = f"{_CAMP}.preconditioner", "none", "--optimizers.camera-opt.optimizer.lr"
     return {
         f"{scene}-noisy-so3xr3": Refinement(scene, 15, BLENDER_NOISE, method="tensorf-so3xr3"),
         f"{scene}-noisy": Refinement(scene, 15, BLENDER_NOISE, targets=_CAMERA_TARGETS),
         f"{scene}-noisy-4min": short,
-        f"{scene}-far-out": (far_out := Refinement(scene, 15, BARF_NOISE, targets={"rotation_degrees": 0.1})),
+        f"{scene}-far-out": far_out,
         f"{scene}-far-out-turned": replace(far_out, noise=replace(BARF_NOISE, in_camera_frame=True)),
         **{f"{scene}-noisy-plain-{rate}": replace(short, flags=(*plain, rate)) for rate in ("0.002", "0.006", "0.02")},
     }
@@ -143,7 +145,9 @@ CASES: dict[str, Case] = {
     "garden-poses-colmap": Posing("garden", times_as_fast=5),
     "4k-poses": Posing(Clip(180, 30), targets={"memory_gb": 3}),
     "4k-poses-1fps": Posing(Clip(180, 1), targets={"memory_gb": 3}),
-    **{f"{scene}-bare": BareStart(scene, beside=scene) for scene in ("fox", "garden", "train", "fern", "horns")},
+    **{f"{scene}-bare": BareStart(scene, beside=scene) for scene in _POSED},
+    **{f"{scene}-1500": Training(scene, 4, None, steps=1500) for scene in _POSED},
+    **{f"{scene}-bare-1500": BareStart(scene, beside=f"{scene}-1500", steps=1500) for scene in _POSED},
     "can-video": BareStart("can", 10, 32),
     "can-video-1500": BareStart("can", psnr=32, steps=1500),
     "fern-bare-page": BareStart("fern", 2, beside="fern-mpi", method="mpi-fast"),
