@@ -147,7 +147,8 @@ def _find_meaning(outputs: DataparserOutputs, probes: "_Probes", is_cut_out: boo
             return replace(source, has_alpha=True, is_cut_out=True, box=box)
         if meaning == "unknown" and not source.masks_keep_subject:
             plain = replace(source, has_alpha=False, hides_blanks=True)
-        if np.mean([empty.mean() for empty in silhouettes.empty]) > _THIN_FRAME:
+        # Many photos have a few clipped highlights.
+        if not source.backdrop or np.mean([empty.mean() for empty in silhouettes.empty]) > _THIN_FRAME:
             passed_over = passed_over or source.outline_name
     if is_cut_out:
         raise UserError(
@@ -256,7 +257,7 @@ def _judge(
         return "empty", find_hull(silhouettes)
     border, corners = border_of(usual).mean(), usual[:4, [0, 1, 2, 3, -4, -3, -2, -1]].mean()
     is_clear, rims = border > _CLEAR_BORDER, _count_rims(usual)
-    if _is_blank_frame(usual, silhouettes) or (
+    if _is_blank_frame(usual, silhouettes, source) or (
         is_clear and (_shows_rectangles(silhouettes) or (rims > 2 and source.has_alpha))
     ):
         # A ball or a can has the outline of a picture in a frame, so what the photos show must decide.
@@ -334,7 +335,7 @@ def _shows_rectangles(silhouettes: Silhouettes) -> bool:
     return bool(np.mean([is_rectangle(~empty) for empty in silhouettes.empty]) > 0.7)
 
 
-def _is_blank_frame(usual: NDArray[np.float32], silhouettes: Silhouettes) -> bool:
+def _is_blank_frame(usual: NDArray[np.float32], silhouettes: Silhouettes, source: Background) -> bool:
     """Whether all views are empty in the same places around a picture: black bars, or the corners of a fisheye."""
     always = usual > 0.9
     rim = (grown(np.uint8(1) * always, 3) > 0) & (grown(np.uint8(1) * always) == 0)
@@ -344,7 +345,7 @@ def _is_blank_frame(usual: NDArray[np.float32], silhouettes: Silhouettes) -> boo
     if not _are_perspective(silhouettes):
         return bool(np.abs(np.argwhere(always).mean(axis=0) / 63 - 0.5).max() < 0.15)
     flipped, sides = always[::-1, ::-1], (always[0], always[-1], always[:, 0], always[:, -1])
-    if 2 * (always & flipped).sum() < always.sum() and not any(side.all() for side in sides):
+    if source.backdrop and 2 * (always & flipped).sum() < always.sum() and not any(side.all() for side in sides):
         return False  # a patch to one side, such as a window that is too bright
     # A vase on a turntable has one outline too, but does not fill the frame, or is not the same upside down.
     is_even = (always != flipped).mean() < _MOST_UNEVEN

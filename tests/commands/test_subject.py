@@ -11,9 +11,11 @@ from PIL import Image
 
 import fastfields
 from benchmarks.probes.subject import silhouette_overlap
+from benchmarks.splat_files import read_ply
 from core_ns.demo.generate import write_demo_capture
 from core_ns.demo.scene import FLOOR
 from core_ns.errors import UserError
+from core_ns.export.splats.files import Y_DOWN
 from core_ns.export.video.framing import choose_cameras
 from core_ns.runs.opening import open_run, open_scene
 from core_ns.space.crop import Crop
@@ -71,6 +73,16 @@ def test_the_subject_is_the_orrery_and_the_whole_scene_stays(park_run):
     ground = subject.model.field.part.ground.double() @ whole.to_input_frame.inverse()
     assert ground[2] / ground[:3].norm() > 0.999 and FLOOR < -ground[3] / ground[2] < FLOOR + 0.12
     assert cropped(subject, Crop(subject=True)) is subject
+
+
+def test_a_packed_subject_and_its_splats_hold_nothing_else(park_run, tmp_path):
+    packed, splats = tmp_path / "orrery.ffscene", tmp_path / "orrery.ply"
+    succeed("ns-tensorf pack", "--load-config", park_run, "--output", packed, "--subject", "--megabytes", 0.3)
+    assert silhouette_overlap(opened := open_scene(packed)) > 0.85
+    succeed("ns-tensorf splats", "--load-config", park_run, "--output", splats, "--subject", *SMALLER["export"])
+    low, high = opened.model.field.part.bounds
+    means = read_ply(splats.read_bytes()).moved(Y_DOWN.T).means
+    assert len(means) > 500 and ((means - (low + high) / 2).abs() < 0.55 * (high - low)).all()
 
 
 def test_the_api_crops_in_the_captures_frame(park_run):

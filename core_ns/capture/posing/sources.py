@@ -28,6 +28,7 @@ _COMPANION = re.compile(r"(.*[_.-])?(mask|depth|normal|conf(idence)?)([_.-].*)?\
 _POSES_KEY = re.compile(
     rb'"(frames|transform_matrix|poses|cameraPose\w*|principal_point|extrinsics|shots)"|xcr:Position'
 )
+_ROW_OF_NUMBERS = re.compile(rb"\d([\s,;]{1,9}-?\d[\d.eE+-]{0,30}){3}")
 _HEAD_BYTES = 2**16
 
 
@@ -114,12 +115,21 @@ def holds_poses(file: Path, root: Path) -> bool:
     """Whether a file below `root` seems to hold poses, of any format."""
     if _is_photo(file):
         return False
-    if _POSES_FILE.fullmatch(file.name) or (_is_named_as_poses(file.relative_to(root)) and not _is_sidecar(file)):
+    if _POSES_FILE.fullmatch(file.name):
         return True
-    if file.suffix.lower() not in (".json", ".xmp"):
-        return False
+    if _is_named_as_poses(file.relative_to(root)) and not _is_sidecar(file):
+        return not _is_note(file)
+    return file.suffix.lower() in (".json", ".xmp") and bool(_POSES_KEY.search(_head(file)))
+
+
+def _head(file: Path) -> bytes:
     with reading(file, "text"), file.open("rb") as content:
-        return bool(_POSES_KEY.search(content.read(_HEAD_BYTES)))
+        return content.read(_HEAD_BYTES)
+
+
+def _is_note(file: Path) -> bool:
+    """Whether it is text with no row of numbers, as `camera notes.txt` is. An empty file may be damaged poses."""
+    return file.suffix.lower() == ".txt" and bool(head := _head(file)) and not _ROW_OF_NUMBERS.search(head)
 
 
 def _is_named_as_poses(path: Path) -> bool:

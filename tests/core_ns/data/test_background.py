@@ -263,7 +263,7 @@ def test_a_window_that_is_too_bright_is_part_of_the_scene_and_gets_no_word(tmp_p
     assert "surroundings" not in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("blank", ["black bars", "transparent corners", "erased passers-by"])
+@pytest.mark.parametrize("blank", ["black bars", "transparent corners", "erased logo", "erased passers-by"])
 def test_blanks_in_photos_of_a_scene_are_not_learnt(tmp_path, captured, blank):
     photos, _ = captured(tmp_path, "scenery")
     rows, columns = np.indices(SIZE[::-1])
@@ -271,6 +271,7 @@ def test_blanks_in_photos_of_a_scene_are_not_learnt(tmp_path, captured, blank):
     hidden |= {
         "black bars": np.abs(columns - 23.5) > 12,
         "transparent corners": np.hypot(rows - 19.5, columns - 23.5) > 21,
+        "erased logo": (rows < 4) & (columns < 9),
     }.get(blank, False)
     photos[..., 3] = 255 * ~hidden
     save_as(tmp_path, photos, "black" if blank == "black bars" else "alpha")

@@ -70,6 +70,8 @@ def test_only_the_photos_of_a_folder_are_listed(tmp_path):
     [
         *((name, "") for name in ("transforms.json", "transforms.json.bak", "poses_bounds.npy", "cameras.xml")),
         *((name, "") for name in ("sparse/0/images.bin", "model/cameras.txt", "cams/0.txt", "a.cam", "scene.nvm")),
+        ("cameras.txt", "# Camera list\n1 PINHOLE 800 600 512.5 512.5 400 300"),
+        ("poses.txt", "a.jpg, 1e-3, -0.5, 0.25, 1"),
         ("mine.json", '{"frames": ['),
         ("metadata.json", '{"poses": []}'),
         ("a.xmp", "<xcr:Position>0 0 0</xcr:Position>"),
@@ -136,6 +138,12 @@ def listed(folder):
 def test_notes_and_sidecars_are_no_poses(tmp_path, pattern, other):
     touch(tmp_path, [*numbered(pattern), other])
     assert is_bare(tmp_path) and listed(tmp_path) == numbered(pattern)
+
+
+@pytest.mark.parametrize("name", ["camera notes.txt", "camera_settings.txt", "poses to try.txt"])
+def test_prose_about_the_camera_is_no_poses(tmp_path, name):
+    touch(tmp_path, [*FOUR, name], "Shot on 3 May 2026, 14:30\nISO 100, f/2.8, 1/250 s, 35 mm")
+    assert is_bare(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["CameraPoses.csv", "poses/a.jpg.txt", "a.txt.d/camera.json"])
