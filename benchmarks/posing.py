@@ -32,7 +32,7 @@ def bare_input(scene: str | Clip, data: Path, generated: Path, folder: Path, shu
 
 def run_posing(case: Posing, bare: Path, data: Path, folder: Path) -> Figures:
     command = tool("ns-camp"), "poses", "--data", bare, "--output-dir", folder / "capture"
-    usage = run_measured(folder / "command.log", *command, variables=_empty_cache(folder))
+    usage = run_measured(folder / "command.log", *command, variables=empty_cache(folder))
     known = ("--known", data / str(case.scene)) if case.has_poses else ()
     figures = asdict(usage) | probe(folder, "poses", "--capture", folder / "capture", *known)[0]
     if case.times_as_fast:
@@ -46,7 +46,7 @@ def run_posing(case: Posing, bare: Path, data: Path, folder: Path) -> Figures:
 
 
 def run_bare_start(case: BareStart, bare: Path, folder: Path) -> Figures:
-    cache = _empty_cache(folder)
+    cache = empty_cache(folder)
     run, usage = train(folder, case.method, bare, case.steps, (), None, **cache)
     figures = {"run": str(run), **asdict(usage)}
     if case.method == "mpi-fast":
@@ -56,5 +56,5 @@ def run_bare_start(case: BareStart, bare: Path, folder: Path) -> Figures:
     return figures | evaluate(folder, case.method, run, False, None, **cache)
 
 
-def _empty_cache(folder: Path) -> dict[str, str]:
+def empty_cache(folder: Path) -> dict[str, str]:
     return {"XDG_CACHE_HOME": str(folder / "cache")}

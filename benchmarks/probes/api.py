@@ -12,22 +12,23 @@ import tyro
 import fastfields
 
 
-def main(run: Path, output: Path, is_field: bool = False, has_subject: bool = False) -> None:
+def main(run: Path, data: Path, method: str, output: Path, has_subject: bool = False) -> None:
     start, folder = time.perf_counter(), output.parent / "api"
     scene = fastfields.load(run)
     seconds = {"fastfields.load": time.perf_counter() - start}
     points = scene.center + scene.radius * np.random.default_rng(0).uniform(-1, 1, (1_000_000, 3))
     calls: dict[str, Callable[[], object]] = {
+        "fastfields.train, 10 steps": lambda: fastfields.train(data, method, steps=10),
         "scene.render": lambda: scene.render(scene.cameras[0]),
         "scene.video, 30 frames": lambda: scene.video(folder / "video.mp4", seconds=1),
     }
-    if is_field:
-        fitted = functools.cache(scene.splats)
+    if method != "mpi-fast":
+        fitted = functools.cache(lambda: scene.splats(steps=100))
         calls |= {
             "scene.density, a million points": lambda: scene.density(points),
             "scene.mesh": scene.mesh,
             "scene.save_mesh": lambda: scene.save_mesh(folder / "scene.glb"),
-            "scene.splats": fitted,
+            "scene.splats, 100 steps": fitted,
             "splats.save": lambda: fitted().save(folder / "scene.spz"),
             "splats.save_page": lambda: fitted().save_page(folder / "page"),
             "scene.pack": lambda: scene.pack(folder / "scene.ffscene"),

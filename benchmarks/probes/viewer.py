@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 import tyro
@@ -21,14 +22,14 @@ _VIEWER_SIZE, _VIDEO_SIZE = (512, 288), (1920, 1080)
 """nerfstudio's defaults, the first in a wide window."""
 
 
-def _time_opening(config: Path) -> float:
-    """From typing ns-viewer to the first picture in a browser."""
+def time_opening(command: list[Any]) -> float:
+    """From typing a viewer's command to the first picture in a browser."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
-    flags = "--load-config", config, "--viewer.websocket-host", address[0], "--viewer.websocket-port", str(address[1])
+    flags = "--viewer.websocket-host", address[0], "--viewer.websocket-port", str(address[1])
     with browser_page(url := f"http://{address[0]}:{address[1]}") as page:
         start = time.perf_counter()
-        with subprocess.Popen([tool("ns-viewer"), *flags], stdout=subprocess.PIPE, text=True) as viewer:
+        with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True) as viewer:
             try:
                 assert viewer.stdout is not None
                 next(line for line in viewer.stdout if url in line)
@@ -40,7 +41,7 @@ def _time_opening(config: Path) -> float:
 
 
 def main(run: Path, camera_path: Path, output: Path) -> None:
-    opening = _time_opening(run / "config.yml")
+    opening = time_opening([tool("ns-viewer"), "--load-config", run / "config.yml"])
     pipeline = open_run(run / "config.yml")
     cameras = pipeline.training_cameras().to("cpu")
     poses = cameras.camera_to_worlds[torch.linspace(0, len(cameras) - 1, _FRAMES).long()]
