@@ -5,6 +5,7 @@ from nerfstudio.scripts.render import SpiralRender
 from PIL import Image
 
 import fastfields
+from core_ns.export.video import writing
 from tests.commands.in_process import assert_refused, succeed
 
 SHORT = "--seconds", 1, "--fps", 8
@@ -42,6 +43,15 @@ def test_a_turntable_is_an_mp4_for_browsers_or_pngs_with_alpha_and_both_show_the
 
     fastfields.load(trained).video(tmp_path / "frames", size=(33, 33), seconds=0.1, background="black")
     assert pictures(tmp_path / "frames").shape == (3, 33, 33, 3)
+
+
+def test_a_frame_far_finer_than_the_photos_is_drawn_smaller_and_looks_the_same(trained, tmp_path, monkeypatch):
+    scene, frames = fastfields.load(trained), []
+    for oversampling in (writing._OVERSAMPLING, 1000):
+        monkeypatch.setattr(writing, "_OVERSAMPLING", oversampling)
+        scene.video(tmp_path / "frames", size=(601, 500), seconds=1, fps=1, background="white")
+        frames.append(pictures(tmp_path / "frames"))
+    assert frames[0].shape == (1, 500, 601, 3) and 0 < np.abs(frames[0] - frames[1]).mean() < 0.003
 
 
 def test_planes_sway_and_show_no_edge(planes_run, facing_capture, tmp_path):

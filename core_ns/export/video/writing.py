@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from nerfstudio.model_components.renderers import background_color_override_cont
 from numpy.typing import NDArray
 from PIL import Image
 
-from core_ns.cameras.rays import PixelRays
+from core_ns.cameras.rays import PixelRays, to_cameras, to_table
 from core_ns.errors import UserError
 from core_ns.export.video.adaptive import draw_adaptively
 from core_ns.export.video.framing import Stage, choose_cameras
@@ -27,6 +28,8 @@ Frame = NDArray[np.uint8]
 _FRAME_NAME, _FRAME_NAMES = "frame_{:05d}.png", f"frame_{'[0-9]' * 5}.png"
 _OPAQUE = 0.99
 """Rays end at a little more opacity than this, and the background must not shine through there."""
+_OVERSAMPLING = 3
+"""A frame is drawn smaller and enlarged, as long as that leaves so many of its pixels along one of the photos'."""
 _WHITE = 1.0, 1.0, 1.0
 _SRGB_TRANSFER = 13
 """Its number in ITU-T H.273."""
@@ -78,13 +81,19 @@ def _drawn(stage: Stage, camera: Cameras) -> torch.Tensor:
     if not stage.marches_rays:
         outputs = model.get_outputs_for_camera(camera)
         return torch.cat([outputs[name] for name in names], -1)
-    rays = PixelRays(camera)
+    size = int(camera.height), int(camera.width)
+    reduction = max(int(camera.fx / (_OVERSAMPLING * stage.scene.cameras.fx.max().to(camera.fx))), 1)
+    height, width = (math.ceil(side / reduction) for side in size)
+    rays = PixelRays(to_cameras(to_table(camera).resized(width, height)))
 
     def draw(places: torch.Tensor) -> torch.Tensor:
         bundle = rays(torch.nn.functional.pad(places, (1, 0)))
         return torch.cat(list(render_in_chunks(model, bundle, *names).values()), -1)
 
-    return draw_adaptively(draw, int(camera.height), int(camera.width), model.device)
+    picture = draw_adaptively(draw, height, width, model.device)
+    if reduction == 1:
+        return picture
+    return torch.nn.functional.interpolate(picture.movedim(2, 0)[None], size, mode="bilinear")[0].movedim(0, 2)
 
 
 def _levels(values: torch.Tensor) -> Frame:
