@@ -115,6 +115,7 @@ CASES: dict[str, Case] = {
     **_noisy("lego"),
     **_noisy("mic"),
     "lego-exact": Refinement("lego", 15, None, margins=_harmless("lego")),
+    "lego-exact-4min": Refinement("lego", 4, None, steps=_SHORT, margins=_harmless("lego-4min")),
     "fox-exact": Refinement("fox", 15, None, margins=_harmless("fox")),
     "fox-noisy": Refinement(
         "fox",
@@ -150,6 +151,8 @@ CASES: dict[str, Case] = {
     **{f"{scene}-bare-1500": BareStart(scene, beside=f"{scene}-1500", steps=1500) for scene in _POSED},
     "can-video": BareStart("can", 10, 32),
     "can-video-1500": BareStart("can", psnr=32, steps=1500),
+    "garden-bare-camp-1500": BareStart("garden", beside="garden-bare-1500", method="tensorf-camp", steps=1500),
+    "fern-bare-camp-1500": BareStart("fern", beside="fern-bare-1500", method="tensorf-camp", steps=1500),
     "fern-bare-page": BareStart("fern", 2, beside="fern-mpi", method="mpi-fast"),
     "import": ImportCost(seconds=0.3),
     "scaling": Scaling("lego", copies=10, steps=400),

@@ -74,11 +74,22 @@ def known_content(outputs: DataparserOutputs, views: NDArray[np.intp]) -> tuple[
     points = outputs.metadata.get("points3D_xyz", torch.zeros(0, 3)).double().numpy()
     points = points[np.isfinite(points).all(axis=-1)]
     if len(points) < MIN_POINTS and bounds is None:
-        if "points3D_matched" in outputs.metadata and len(views) == len(outputs.cameras):
-            return outputs.metadata["points3D_matched"].numpy(), None
-        cameras, reader = outputs.cameras[torch.from_numpy(views)], ViewReader(outputs)
-        points = triangulate_points(cameras, lambda index, size: reader.photo(views[index], size, "L"))
+        points = matched_points(outputs, views)
     return points, bounds
+
+
+def matched_points(outputs: DataparserOutputs, views: NDArray[np.intp] | None = None) -> Array:
+    """[P, 3] from features that the photos of some `views` share. Those of all views are kept in the metadata."""
+    if views is not None and len(views) < len(outputs.cameras):
+        return _match(outputs, views)
+    if "points3D_matched" not in outputs.metadata:
+        outputs.metadata["points3D_matched"] = torch.from_numpy(_match(outputs, np.arange(len(outputs.cameras))))
+    return outputs.metadata["points3D_matched"].numpy()
+
+
+def _match(outputs: DataparserOutputs, views: NDArray[np.intp]) -> Array:
+    cameras, reader = outputs.cameras[torch.from_numpy(views)], ViewReader(outputs)
+    return triangulate_points(cameras, lambda index, size: reader.photo(views[index], size, "L"))
 
 
 def matched_subject(outputs: DataparserOutputs) -> tuple[Box, Array] | None:

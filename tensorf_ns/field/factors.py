@@ -70,7 +70,6 @@ class Factors(nn.Module):
             resampled.append(factor.flatten(0, -2))
         self.assign(size, torch.cat(resampled))
 
-    @torch.no_grad()
     def dense_sums(self, z_range: slice) -> Tensor:
         """The sum of the components at the grid's corners [z, y, x], for a range of z."""
         x, y, z, *planes = self.layout.split(self.values)

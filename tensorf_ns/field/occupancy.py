@@ -25,6 +25,7 @@ def _corner_maxima(values: Tensor, dim: int) -> Tensor:
     return maxima.movedim(0, dim)
 
 
+@torch.no_grad()
 def cell_maxima(density: Factors) -> Tensor:
     """The largest density feature in each cell [z, y, x].
 
