@@ -51,7 +51,9 @@ def test_a_frame_far_finer_than_the_photos_is_drawn_smaller_and_looks_the_same(t
         monkeypatch.setattr(writing, "_OVERSAMPLING", oversampling)
         scene.video(tmp_path / "frames", size=(601, 500), seconds=1, fps=1, background="white")
         frames.append(pictures(tmp_path / "frames"))
-    assert frames[0].shape == (1, 500, 601, 3) and 0 < np.abs(frames[0] - frames[1]).mean() < 0.003
+    shifts = (0, 0), (0, 1), (0, -1), (1, 0), (-1, 0)
+    error, *shifted = (np.abs(np.roll(frames[0], shift, (1, 2)) - frames[1]).mean() for shift in shifts)
+    assert frames[0].shape == (1, 500, 601, 3) and 0 < error < min(*shifted, 2 / 255), "only edges are softer"
 
 
 def test_planes_sway_and_show_no_edge(planes_run, facing_capture, tmp_path):
