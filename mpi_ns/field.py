@@ -106,7 +106,7 @@ class MPIField(nn.Module):
         texels_per_pixel = self.placement.focal / focal * self.planes.alpha.shape[2] / self.placement.width
         if not self._is_frozen or texels_per_pixel < _REDUCTION * _LEAST_TEXELS_PER_PIXEL:
             return self.planes
-        self._reduced = self._reduced or _reduced(self.planes)
+        self._reduced = self._reduced or _reduced_copy(self.planes)
         return self._reduced
 
     def render_photo(self, photo: Photo) -> Tensor:
@@ -169,7 +169,7 @@ def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
     return interpolate(image[None], size, mode="bilinear")[0]
 
 
-def _reduced(planes: Planes) -> Planes:
+def _reduced_copy(planes: Planes) -> Planes:
     """By a bicubic filter, whose sharpness makes up for the blur of the bilinear samples."""
     size = in_whole_tiles(*(side / _REDUCTION for side in planes.alpha.shape[1:]))
 

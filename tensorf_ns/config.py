@@ -15,7 +15,6 @@ from core_ns.config import FastPipelineConfig
 from core_ns.datamanager import FastDataManagerConfig
 from core_ns.deferred import Deferred, Target
 from core_ns.runs.ranges import within
-from tensorf_ns.ops.grid import USUAL_APPEARANCE_RANK, USUAL_DENSITY_RANK
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,9 @@ class TensoRFModelConfig(ModelConfig):
     _target: Target = Deferred("tensorf_ns.model:TensoRFModel")
     decomposition: Literal["vm", "cp"] = "vm"
     """How the grids are factored: into planes and lines (vm), or into lines alone (cp), a far smaller model."""
-    density_rank: int = within(USUAL_DENSITY_RANK, 1, 1024)
+    density_rank: int = within(16, 1, 1024)
     """Components that hold the shape, for each of the three planes in VM. More cost time and memory."""
-    appearance_rank: int = within(USUAL_APPEARANCE_RANK, 1, 1024)
+    appearance_rank: int = within(48, 1, 1024)
     """Components that hold the colour, for each of the three planes in VM. More cost time and memory."""
     resolution: int | None = within(None, 2, 4096)
     """Voxels along a side of the final grid, were it a cube. By default it suits the capture and its image size."""

@@ -27,7 +27,6 @@ from tensorf_ns.model import TensoRFModel
 from tensorf_ns.optimizer import PenalisedFactors, TableAdam
 from tensorf_ns.sizes import rays_per_chunk, samples_per_batch
 from tensorf_ns.training.growth import Growth, first_resolution, require_matter
-from tensorf_ns.training.seeding import seed_density
 from tensorf_ns.training.shrinking import content_bounds
 
 # How many samples a step shades, estimated without waiting for the device: so many a ray, and a share of those marched.
@@ -75,6 +74,8 @@ class TensoRFPipeline(FastPipeline):
         )
         model.field.start(space, first_resolution(config, recipe.resolution), recipe.step_size)
         if layout.kind == "contract":
+            from tensorf_ns.training.seeding import seed_density  # slow to import, and needed only to start a run
+
             seed_density(model.field, self.datamanager.train_dataparser_outputs)
         model.field.defers_shading = config.defers_shading_for(model.num_train_data, space.has_backdrop)
         model.sampler.check(model.field, self.device)

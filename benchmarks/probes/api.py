@@ -10,9 +10,10 @@ import numpy as np
 import tyro
 
 import fastfields
+from fastfields.runs import Method
 
 
-def main(run: Path, data: Path, method: str, output: Path, has_subject: bool = False) -> None:
+def main(run: Path, data: Path, method: Method, output: Path, has_subject: bool = False) -> None:
     start, folder = time.perf_counter(), output.parent / "api"
     scene = fastfields.load(run)
     seconds = {"fastfields.load": time.perf_counter() - start}

@@ -3,8 +3,10 @@ import itertools
 import pytest
 import torch
 
+from tensorf_ns.config import TensoRFModelConfig
 from tensorf_ns.field import occupancy
 from tensorf_ns.field.factors import Factors
+from tensorf_ns.ops.grid import USUAL_APPEARANCE_RANK, USUAL_DENSITY_RANK
 from tensorf_ns.ops.march_kernels import CELL
 from tensorf_ns.ops.space import WHOLE
 
@@ -55,3 +57,8 @@ def test_the_distance_grid_holds_the_distance_to_the_nearest_occupied_cell():
     cells = torch.tensor(list(itertools.product(*map(range, occupied.shape))))
     expected = (cells[:, None] - occupied.nonzero()).abs().amax(2).amin(1).clamp(max=occupancy.MAX_DISTANCE)
     assert occupancy.distance_grid(occupied).flatten().tolist() == expected.tolist()
+
+
+def test_the_default_ranks_are_those_with_the_faster_kernels():
+    config = TensoRFModelConfig()
+    assert (config.density_rank, config.appearance_rank) == (USUAL_DENSITY_RANK, USUAL_APPEARANCE_RANK)
