@@ -68,7 +68,7 @@ def require_cuda() -> None:
         raise UserError("ns-export marching-cubes needs CUDA. ns-tensorf mesh does its job on any device, and faster.")
 
 
-def _wrap(module: Any, name: str, ours: Callable[..., Any], kind: str = "Export") -> None:
+def _wrap(module: Any, name: str, ours: Callable[..., Any], kind: str = "") -> None:
     """`ours` stands in for pipelines of ours whose command's name starts with `kind`."""
     stock = getattr(module, name)
     if hasattr(stock, "__wrapped__"):
